@@ -1,0 +1,160 @@
+"""What the whole cohort would have shown had everybody been seen."""
+
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selectlik.analysis.averaging import Average, over_cohort, over_grid
+from selectlik.errors import SelectlikError, SelectlikWarning, as_tuple, listing, unknown
+from selectlik.inference.result import Fit, critical_value, two_sided_p
+
+_AVERAGES = {"cohort": over_cohort, "emmeans": over_grid}
+
+#: Each row's labels, such as its arm and visit, with its average.
+_Rows = list[tuple[dict[str, Any], Average]]
+
+
+def means(
+    fit: Fit,
+    by: str | Sequence[str] | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    average: str = "cohort",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The outcome's mean at each visit, with everybody given each level of `by` in turn.
+
+    Args:
+        by: One or more factors of the outcome formula. A column with two values counts as one.
+        at: Columns to set, each to a value or a list of values. The visit column picks visits.
+        average: `"cohort"` averages over all participants' other covariates, and includes that
+            sampling error. `"emmeans"` gives least-squares means.
+        level: Of the confidence intervals.
+    """
+    names = () if by is None else as_tuple("by", by)
+    settings = _settings(fit, at)
+    levels = {name: _levels(fit, name, settings) for name in names}
+    return _table(fit, _rows(fit, levels | settings, average), level)
+
+
+def contrast(
+    fit: Fit,
+    variable: str,
+    *,
+    at: Mapping[str, Any] | None = None,
+    reference: Any = None,
+    average: str = "cohort",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Each level of `variable` minus the `reference` level, which is the first by default.
+
+    The other arguments are those of `means`. To compare chosen values of a numeric column, list
+    them in `at`.
+    """
+    settings = _settings(fit, at)
+    levels = _levels(fit, variable, settings)
+    reference = levels[0] if reference is None else reference
+    if reference not in levels:
+        raise unknown(f"level of {variable!r}:", reference, map(repr, levels))
+    if len(levels) < 2:
+        raise SelectlikError(f"A contrast needs two levels of {variable!r}, and at= leaves one.")
+    reference = levels[levels.index(reference)]
+    by_level = {each: _rows(fit, settings | {variable: [each]}, average) for each in levels}
+    rows = []
+    for each in (each for each in levels if each != reference):
+        for (labels, own), (_, base) in zip(by_level[each], by_level[reference], strict=True):
+            del labels[variable]
+            rows.append(({"contrast": f"{each} - {reference}", **labels}, own - base))
+    return _table(fit, rows, level)
+
+
+def _settings(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, list]:
+    if not isinstance(fit, Fit):
+        raise SelectlikError(f"The first argument is a fit, not a {type(fit).__name__}.")
+    if not isinstance(at, Mapping | None):
+        raise SelectlikError(f"at= maps columns to values, as in {{'visit': 6}}, not {at!r}.")
+    for name in at or {}:
+        _check_in_formula(fit, name)
+    return {name: list(as_tuple("at", values)) for name, values in (at or {}).items()}
+
+
+def _check_in_formula(fit: Fit, name: str) -> None:
+    known = dict.fromkeys(filter(None, [fit.model.visit, *fit.bound.outcome.coding.variables]))
+    if name not in known:
+        raise unknown("column of the outcome formula", name, known)
+
+
+def _levels(fit: Fit, name: str, settings: dict[str, list]) -> list:
+    _check_in_formula(fit, name)
+    if name in settings:
+        return settings[name]
+    outcome = fit.bound.outcome
+    needed = np.ones_like(outcome.needed) if _is_schedule(fit, name) else outcome.needed
+    levels = fit.bound.covariates.factor(name, needed)[0]
+    if len(levels) > 2 and not (name in outcome.coding.factors or _is_schedule(fit, name)):
+        raise SelectlikError(
+            f"{name!r} is numeric in the outcome formula. Say which values to use, as in "
+            f"at={{{name!r}: [{levels[0]:.4g}, {levels[-1]:.4g}]}}."
+        )
+    return levels
+
+
+def _is_schedule(fit: Fit, name: str) -> bool:
+    return name == fit.model.visit and fit.bound.panel.scheduled
+
+
+def _rows(fit: Fit, settings: dict[str, list], average: str) -> _Rows:
+    if average not in _AVERAGES:
+        raise unknown("average", average, _AVERAGES)
+    panel, settings = fit.bound.panel, dict(settings)
+    visits: dict[int, dict] = {0: {}}
+    if panel.visit_column is not None and panel.scheduled:
+        chosen = settings.pop(panel.visit_column, panel.visits.tolist())
+        visits = {panel.place(visit): {panel.visit_column: visit} for visit in chosen}
+    elif not panel.scheduled:
+        variables = (name for name in fit.bound.outcome.coding.variables if name not in settings)
+        if varying := [name for name in variables if len(fit.bound.covariates[name].values) > 1]:
+            raise SelectlikError(
+                f"There is no common schedule, so set {listing(varying)} with at=."
+            )
+    rows = []
+    for values in itertools.product(*settings.values()):
+        setting = dict(zip(settings, values, strict=True))
+        averages = _AVERAGES[average](fit, setting, list(visits))
+        rows += [
+            (setting | visit, own) for visit, own in zip(visits.values(), averages, strict=True)
+        ]
+    return rows
+
+
+def _table(fit: Fit, rows: _Rows, level: float) -> pd.DataFrame:
+    if not fit.converged:
+        warnings.warn(
+            "These come from a fit that did not converge.", SelectlikWarning, stacklevel=3
+        )
+    weights = np.array([own.weights for _, own in rows])
+    gradients = np.pad(weights, ((0, 0), (0, len(fit.params) - weights.shape[1])))
+    estimable = fit.uncertainty.estimable(gradients)
+    if not estimable.all():
+        lost = (
+            str(labels) for (labels, _), known in zip(rows, estimable, strict=True) if not known
+        )
+        message = f"Not estimable from these data, and given as NaN: {listing(lost)}."
+        warnings.warn(message, SelectlikWarning, stacklevel=3)
+    estimate = np.where(estimable, gradients @ fit.working_params.to_numpy(), np.nan)
+    sampling = np.array([own.sampling_variance for _, own in rows])
+    error = np.sqrt(np.diag(fit.uncertainty.covariance(gradients)) + sampling)
+    margin = critical_value(level) * error
+    with np.errstate(all="ignore"):
+        p_value = two_sided_p(estimate / error)
+    return pd.DataFrame([labels for labels, _ in rows]).assign(
+        estimate=estimate,
+        std_error=error,
+        conf_low=estimate - margin,
+        conf_high=estimate + margin,
+        p_value=p_value,
+    )

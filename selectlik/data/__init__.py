@@ -1,0 +1,1 @@
+"""Files and frames to validated arrays, and formulas to designs. Grids are (visit, participant)."""

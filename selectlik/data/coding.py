@@ -1,0 +1,178 @@
+"""From a formula's terms to a design, evaluating each factor at the level at which it varies."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from selectlik.data.covariates import Covariates
+from selectlik.data.design import Design, Piece
+from selectlik.data.expressions import Expression
+from selectlik.data.formulas import Encoder, Term, full_rank_layout, learn
+from selectlik.errors import SelectlikError, listing
+
+MOST_COLUMNS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """The values of one factor's variables in the cells where it is evaluated."""
+
+    expression: Expression
+    where: np.ndarray
+    table: pd.DataFrame
+
+    @classmethod
+    def of(
+        cls, expression: Expression, covariates: Covariates, needed: np.ndarray, visits: np.ndarray
+    ) -> "_Cells":
+        columns = [covariates.require(name, needed) for name in expression.variables]
+        shape = np.broadcast_shapes(*(column.values.shape for column in columns))
+        if min(shape) > 1:
+            where = needed
+        else:
+            # Levels that no needed cell has still count, so that they get reported, not dropped.
+            where = np.broadcast_to(visits[:, None] if shape[0] > 1 else True, shape)
+            for column in columns:
+                where = where & ~np.isnan(column.values)
+        table = {
+            f"v{k}": column.decode(np.broadcast_to(column.values, shape)[where])
+            for k, column in enumerate(columns)
+        }
+        return cls(expression, where, pd.DataFrame(table, copy=False))
+
+    def spread(self, encoded: np.ndarray, covariates: Covariates, needed: np.ndarray) -> np.ndarray:
+        """Encoded columns back on the grid, with 0 wherever they are not needed or defined."""
+        grids = np.zeros((len(encoded), *self.where.shape))
+        for grid, values in zip(grids, encoded, strict=True):
+            grid[self.where] = values
+        if not np.isfinite(encoded).all():
+            undefined = ~np.isfinite(grids).all(0)
+            if (undefined & needed).any():
+                raise SelectlikError(
+                    f"{self.expression.text} is not a finite number for "
+                    f"{covariates.panel.locate(undefined & needed)}. Change the values or the term."
+                )
+            grids[:, undefined] = 0
+        return grids
+
+    def codings(self) -> list[tuple[Encoder, np.ndarray]]:
+        """The full coding and, if the factor spans the intercept, the reduced one."""
+        self._check_levels()
+        full, encoded = learn(self.expression, self.table, reduced=False)
+        if full.categorical and len(encoded) == 1 and self.where.shape[1] > 1:
+            raise SelectlikError(
+                f"The factor {self.expression.text} has only one level in the data. "
+                "Take it out of the model."
+            )
+        if full.categorical or len(encoded) > 1:
+            reduced, fewer = learn(self.expression, self.table, reduced=True)
+            if len(fewer) < len(encoded):
+                return [(full, encoded), (reduced, fewer)]
+        return [(full, encoded)]
+
+    def _check_levels(self) -> None:
+        """Refuse a factor that is a mistake before its columns are built."""
+        text, first = self.expression.text, self.table["v0"]
+        bare = self.expression.is_variable and isinstance(first.dtype, pd.CategoricalDtype)
+        if bare:
+            levels = first.dtype.categories
+            numeric = pd.notna(pd.to_numeric(levels, errors="coerce"))
+            if numeric.sum() > len(levels) / 2 and not numeric.all():
+                raise SelectlikError(
+                    f"Column {text!r} is mostly numbers but also holds "
+                    f"{listing(map(repr, levels[~numeric]))}. Correct those, or write C({text}) "
+                    "if it is a factor."
+                )
+        if (bare or self.expression.code.startswith(("C(v0)", "C(v0,"))) and (
+            count := first.nunique()
+        ) > MOST_COLUMNS:
+            raise SelectlikError(
+                f"The factor {text} has {count:,} levels and the limit is {MOST_COLUMNS:,}. "
+                "If it holds numbers, store it as numbers; if it is an id, use random=."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """What was learnt from the data about a formula's columns, to apply to other values."""
+
+    #: For each column, its level of `by` in brackets (or nothing) and its term.
+    labels: tuple[tuple[str, str], ...]
+    columns: tuple[tuple[Piece, ...], ...]
+    encoders: dict[tuple[Expression, bool], Encoder]
+
+    def names(self, component: str) -> tuple[str, ...]:
+        return tuple(f"{component}{tag}:{term}" for tag, term in self.labels)
+
+    @property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(name for key in self.encoders for name in key[0].variables))
+
+    @property
+    def factors(self) -> set[str]:
+        """The variables that are coded by level."""
+        categorical = (each.expression for each in self.encoders.values() if each.categorical)
+        return {name for expression in categorical for name in expression.variables}
+
+    def design(self, covariates: Covariates, needed: np.ndarray) -> Design:
+        grids = {}
+        for key, encoder in self.encoders.items():
+            cells = _Cells.of(encoder.expression, covariates, needed, needed.any(1))
+            grids[key] = cells.spread(encoder.encode(cells.table), covariates, needed)
+        return Design.of(self.columns, grids, needed.shape)
+
+
+def code(
+    terms: Sequence[Term],
+    covariates: Covariates,
+    needed: np.ndarray,
+    visits: np.ndarray,
+    *,
+    by: str | None = None,
+) -> tuple[Coding, Design]:
+    """Learn the coding from the needed cells, and from the marked visits, and apply it.
+
+    With `by`, each level of that column gets its own copy of every column.
+    """
+    splitters = [] if by is None else [Expression(f"by={by}", "C(v0)", (by,))]
+    encoders, grids = {}, {}
+    for factor in dict.fromkeys(itertools.chain(*terms, splitters)):
+        cells = _Cells.of(factor, covariates, needed, visits)
+        for encoder, encoded in cells.codings():
+            encoders[factor, encoder.reduced] = encoder
+            grids[factor, encoder.reduced] = cells.spread(encoded, covariates, needed)
+
+    layout = full_rank_layout(tuple(terms), frozenset(key[0] for key in encoders if key[1]))
+    pieces = {key: [Piece(*key, k) for k in range(len(grid))] for key, grid in grids.items()}
+    copies = list(itertools.product(*(pieces[factor, False] for factor in splitters)))
+    width = len(copies) * sum(math.prod(len(pieces[key]) for key in keys) for keys in layout)
+    if width > MOST_COLUMNS:
+        raise SelectlikError(
+            f"The formula gives {width:,} columns and the limit is {MOST_COLUMNS:,}. "
+            "Use fewer interactions, or factors with fewer levels."
+        )
+    # As in R and formulaic, the first factor of an interaction varies fastest.
+    products = [
+        product[::-1]
+        for keys in layout
+        for product in itertools.product(*(pieces[key] for key in keys[::-1]))
+    ]
+    label = {
+        piece: name
+        for key, encoder in encoders.items()
+        for piece, name in zip(pieces[key], encoder.names, strict=True)
+    }
+    names = [":".join(map(label.__getitem__, product)) or "Intercept" for product in products]
+    tags = ["".join(label[each].removeprefix(each.factor.text) for each in copy) for copy in copies]
+    columns = tuple(product + copy for copy in copies for product in products)
+    used = {(piece.factor, piece.reduced) for column in columns for piece in column}
+    coding = Coding(
+        tuple(itertools.product(tags, names)),
+        columns,
+        {key: encoder for key, encoder in encoders.items() if key in used},
+    )
+    return coding, Design.of(columns, grids, needed.shape)

@@ -1,0 +1,154 @@
+"""Columns on the grid, each stored at the level at which it varies."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selectlik.data.panel import Panel, without_blanks
+from selectlik.errors import SelectlikError, SelectlikWarning, unknown
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """`values` broadcasts against the grid: one row if it belongs to the participant, one column
+    if it belongs to the visit. It holds positions in `levels` for a factor, and NaN if unknown.
+    """
+
+    values: np.ndarray
+    levels: pd.Index | None = None
+    dtype: Any = float
+    #: Cells that show the outcome but not this column. Nothing is carried over to them.
+    blank: np.ndarray | None = None
+    #: Missed cells that hold another value than the one carried over to them.
+    overruled: np.ndarray | None = None
+
+    def decode(self, values: np.ndarray) -> np.ndarray | pd.Categorical:
+        if self.levels is None:
+            return values.astype(self.dtype)
+        codes = values.astype(int)
+        used = np.bincount(codes, minlength=len(self.levels)) > 0
+        return pd.Categorical.from_codes((np.cumsum(used) - 1)[codes], self.levels[used])
+
+    def constant(self, name: str, value: Any) -> "Column":
+        """This column with the same value in every cell."""
+        if self.levels is not None:
+            if value not in self.levels:
+                raise unknown(f"level of {name!r}:", value, map(repr, self.levels.tolist()))
+            return Column(np.full((1, 1), float(self.levels.get_loc(value))), self.levels)
+        if not (isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value)):
+            raise SelectlikError(f"Column {name!r} is numeric, so it cannot be set to {value!r}.")
+        dtype = self.dtype if np.array(value).astype(self.dtype) == value else float
+        return Column(np.full((1, 1), float(value)), dtype=dtype)
+
+    def distinct(self) -> np.ndarray | pd.Categorical:
+        """The values that occur, in order."""
+        values = pd.unique(self.values.ravel())
+        return self.decode(np.sort(values[~np.isnan(values)]))
+
+
+def read_column(panel: Panel, name: str) -> Column:
+    """A column cell by cell, with nothing carried over. Infinite values are kept."""
+    series = without_blanks(panel.series(name))
+    kind = pd.api.types.infer_dtype(series)
+    if kind in _NUMBERS:
+        values, levels = series.to_numpy(float, na_value=np.nan), None
+    elif kind in ("string", "categorical", "mixed", "mixed-integer"):
+        codes, found = pd.factorize(series, sort=True)
+        values, levels = np.where(codes < 0, np.nan, codes), pd.Index(found.tolist())
+    else:
+        raise SelectlikError(
+            f"Column {name!r} holds {kind} values. Convert it to numbers (days since entry, say) "
+            "or to text."
+        )
+    dtype = {"integer": np.int64, "boolean": bool}.get(kind, float)
+    return Column(np.append(values, np.nan)[panel.rows], levels, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """The panel's columns, with values carried over to the visits that were missed."""
+
+    panel: Panel
+    seen: np.ndarray
+    columns: dict[str, Column] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.columns:
+            self.columns[name] = self._read(name)
+        return self.columns[name]
+
+    def with_columns(self, columns: Mapping[str, Column]) -> "Covariates":
+        return replace(self, columns={**self.columns, **columns})
+
+    def require(self, name: str, needed: np.ndarray) -> Column:
+        """The column, checked to be known in every needed cell."""
+        column = self[name]
+        unknown_cells = np.isnan(column.values)
+        if column.blank is not None:
+            unknown_cells = unknown_cells | column.blank
+        if unknown_cells.any() and (cells := unknown_cells & needed).any():
+            raise SelectlikError(
+                f"Column {name!r} is needed, but is missing or infinite, for "
+                f"{self.panel.locate(cells)}. Fill it in, or take it out of the model. It is "
+                "carried over to a missed visit only if it is constant within each participant "
+                "or within each visit."
+            )
+        if column.overruled is not None and (cells := column.overruled & needed).any():
+            warnings.warn(
+                f"Column {name!r} never changes where the outcome was seen, so its value was "
+                f"carried over in place of another one for {self.panel.locate(cells)}. "
+                "Blank those cells to silence this warning.",
+                SelectlikWarning,
+                stacklevel=2,
+            )
+        return column
+
+    def factor(self, name: str, needed: np.ndarray) -> tuple[list, np.ndarray]:
+        """The levels of a column that sorts cells into groups, and each cell's group."""
+        column = self.require(name, needed)
+        used = needed.any(tuple(np.flatnonzero(np.array(column.values.shape) == 1)), keepdims=True)
+        values = np.sort(pd.unique(column.values[used]))
+        groups = np.searchsorted(values, column.values).clip(max=len(values) - 1)
+        return column.decode(values).tolist(), groups
+
+    def _read(self, name: str) -> Column:
+        panel = self.panel
+        if name == panel.visit_column and panel.scheduled:
+            if pd.api.types.is_numeric_dtype(panel.series(name)):
+                dtype = np.int64 if panel.visits.inferred_type == "integer" else float
+                return Column(panel.visits.to_numpy(float)[:, None], dtype=dtype)
+            return Column(np.arange(len(panel.visits), dtype=float)[:, None], panel.visits)
+        column = read_column(panel, name)
+        known = np.isfinite(column.values)
+        grid = column.values if known.all() else np.where(known, column.values, np.nan)
+        blank = self.seen & ~known
+        values, overruled = _collapse(grid, known, self.seen, panel.scheduled)
+        return replace(
+            column, values=values, blank=blank if blank.any() else None, overruled=overruled
+        )
+
+
+def _collapse(
+    grid: np.ndarray, known: np.ndarray, seen: np.ndarray, scheduled: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The grid at its own level, and the cells whose values that level overrules."""
+    axes = (0, 1) if scheduled else (0,)
+    for axis in axes:
+        low = np.fmin.reduce(grid, axis, keepdims=True)
+        if not (grid > low).any():
+            return low, None
+    # Fillers such as -999 or 0 after dropout must not make a baseline covariate vary in time.
+    trusted = np.where(seen, grid, np.nan)
+    for axis in axes:
+        low = np.fmin.reduce(trusted, axis, keepdims=True)
+        if ((known & seen).sum(axis) > 1).any() and not (trusted > low).any():
+            first = np.take_along_axis(grid, known.argmax(axis, keepdims=True), axis)
+            values = np.where(np.isnan(low), first, low)
+            return values, known & (grid != values)
+    return grid, None

@@ -1,0 +1,135 @@
+"""A design matrix kept in factored form, so that it never has a row for every cell.
+
+Column c at visit t is visit_part[t, c] times one feature. A feature is a product of factor
+columns that belong to the participant ("own") or to the cell ("varying").
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from selectlik.data.expressions import Expression
+from selectlik.numerics.pytrees import Array, pytree
+
+
+class Piece(NamedTuple):
+    """One column of one factor's coding."""
+
+    factor: Expression
+    reduced: bool
+    column: int
+
+
+@pytree
+class DesignMap:
+    """The kernel's side of a design. `membership` is (column, feature), one 1 in each row."""
+
+    visit_part: Array
+    membership: Array
+
+    def at(self, coefficients: jax.Array, visit: jax.Array) -> jax.Array:
+        """The coefficient of each feature at one visit."""
+        return self._by_visit(coefficients)[visit]
+
+    def predict(self, coefficients: jax.Array, features: jax.Array) -> jax.Array:
+        """The linear predictor at every visit, from one participant's `Design.participants`."""
+        by_visit = self._by_visit(coefficients)
+        visits, count = by_visit.shape
+        varying = (len(features) - count) // max(visits - 1, 1)
+        own, cells = jnp.split(features, [count - varying])
+        own_part = by_visit[:, : count - varying] @ own
+        if not varying:
+            return own_part
+        return own_part + (by_visit[:, count - varying :].T * cells.reshape(-1, visits)).sum(0)
+
+    def _by_visit(self, coefficients: jax.Array) -> jax.Array:
+        return (self.visit_part * coefficients) @ self.membership
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Own features come first, and the very first is the constant 1."""
+
+    columns: tuple[tuple[Piece, ...], ...]
+    visit_part: np.ndarray
+    feature_of: np.ndarray
+    features: tuple[tuple[Piece, ...], ...]
+    own_count: int
+    grids: dict[Piece, np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        columns: Sequence[tuple[Piece, ...]],
+        factors: Mapping[tuple[Expression, bool], np.ndarray],
+        shape: tuple[int, ...],
+    ) -> "Design":
+        grids = {
+            piece: factors[piece.factor, piece.reduced][piece.column]
+            for pieces in columns
+            for piece in pieces
+        }
+        visit_part = np.ones((shape[0], len(columns)))
+        products = []
+        for c, pieces in enumerate(columns):
+            products.append(tuple(piece for piece in pieces if grids[piece].shape[1] == shape[1]))
+            for piece in pieces:
+                visit_part[:, c] *= 1 if piece in products[-1] else grids[piece][:, 0]
+
+        def varies(product: tuple[Piece, ...]) -> bool:
+            return any(len(grids[piece]) > 1 for piece in product)
+
+        features = sorted(dict.fromkeys([(), *products]), key=varies)
+        places = {feature: place for place, feature in enumerate(features)}
+        feature_of = np.array([places[product] for product in products], int)
+        own_count = len(features) - sum(map(varies, features))
+        return cls(tuple(columns), visit_part, feature_of, tuple(features), own_count, grids)
+
+    @functools.cached_property
+    def map(self) -> DesignMap:
+        return DesignMap(self.visit_part, np.eye(len(self.features))[self.feature_of])
+
+    def cells(
+        self,
+        visits: int | np.ndarray,
+        members: np.ndarray,
+        replacing: Mapping[Expression, np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """(feature, cell), for the members at one visit or each at their own."""
+
+        @functools.cache
+        def values(piece: Piece) -> np.ndarray:
+            if replacing and piece.factor in replacing:
+                return replacing[piece.factor]
+            grid = self.grids[piece]
+            row = visits if len(grid) > 1 else 0
+            return grid[row, members] if np.ndim(row) else grid[row].take(members)
+
+        result = np.ones((len(self.features), len(members)))
+        for row, feature in zip(result, self.features, strict=True):
+            for piece in feature:
+                row *= values(piece)
+        return result
+
+    def participants(self, members: np.ndarray) -> np.ndarray:
+        """(own features, then each varying feature visit by visit; member)."""
+        first = self.cells(0, members)
+        if self.own_count == len(self.features):
+            return first
+        varying = [self.cells(t, members)[self.own_count :] for t in range(len(self.visit_part))]
+        return np.concatenate(
+            [first[: self.own_count], np.stack(varying, 1).reshape(-1, len(members))]
+        )
+
+    def expand(self, visit: int, features: np.ndarray) -> np.ndarray:
+        """Rows of features, or combinations of such rows, as rows of the full design."""
+        return features[..., self.feature_of] * self.visit_part[visit]
+
+    def predict(self, coefficients: np.ndarray, visit: int, members: np.ndarray) -> np.ndarray:
+        by_feature = (self.visit_part[visit] * coefficients) @ self.map.membership
+        return by_feature @ self.cells(visit, members)

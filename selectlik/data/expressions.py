@@ -1,0 +1,133 @@
+"""The Python inside a formula's factors: parsed, checked against an allow-list, and renamed.
+
+A formula may come from a config that somebody else wrote, and a factor is evaluated once for each
+participant or visit and not for each row. So only element-wise functions and formulaic's own
+transforms are let through.
+"""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from selectlik.errors import SelectlikError, listing
+
+TRANSFORMS = (
+    *("C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "center", "scale", "standardize"),
+    *("poly", "bs", "cr", "cs", "cc"),
+)
+_CONTRASTS = (
+    *("Treatment", "Sum", "Helmert", "Diff", "Poly", "contr.treatment", "contr.SAS", "contr.sum"),
+    *("contr.helmert", "contr.diff", "contr.poly"),
+)
+_NUMPY = ("np.where", "np.clip", "np.round", "np.isin", "np.pi", "np.e", "np.inf")
+_SYNTAX = (
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
+    *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
+)
+_QUOTED = re.compile(r"`([^`]*)`")
+
+#: Recognises a piece of syntax as a variable of its own, such as lag(y), and names it.
+Recogniser = Callable[[ast.expr], str | None]
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`code` is `text` with its i-th variable renamed to vi, so no column can shadow a function."""
+
+    text: str
+    code: str
+    variables: tuple[str, ...]
+
+    @property
+    def is_variable(self) -> bool:
+        return self.code == "v0"
+
+
+def parse(text: str, *, is_name: bool = False) -> ast.expr:
+    """The syntax tree, in which every column is a Name, however it was quoted."""
+    if is_name:
+        return ast.Name(text)
+    try:
+        tree = ast.parse(_QUOTED.sub(lambda match: f"Q({match[1]!r})", text), mode="eval")
+    except SyntaxError as error:
+        raise SelectlikError(f"Cannot read {text!r} in the formula: {error.msg}.") from None
+    return _Unquote().visit(tree.body)
+
+
+def check(text: str, tree: ast.expr, recognise: Recogniser = lambda _: None) -> Expression:
+    renamer = _Renamer(text, recognise)
+    code = ast.unparse(renamer.visit(tree))
+    if not renamer.variables:
+        raise SelectlikError(f"{text!r} in the formula uses no column. Remove it.")
+    return Expression(text, code, tuple(renamer.variables))
+
+
+class _Unquote(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+                return ast.Name(name)
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """R-style names such as bdi.pre are one word."""
+        owner = self.visit(node.value)
+        return ast.Name(f"{owner.id}.{node.attr}") if isinstance(owner, ast.Name) else node
+
+
+def _is_function(name: str) -> bool:
+    ufunc = getattr(np, name.removeprefix("np."), None) if name.startswith("np.") else None
+    elementwise = isinstance(ufunc, np.ufunc) and ufunc.signature is None
+    return name in TRANSFORMS + _CONTRASTS + _NUMPY or elementwise
+
+
+class _Renamer:
+    def __init__(self, text: str, recognise: Recogniser) -> None:
+        self.text, self.recognise = text, recognise
+        self.variables: list[str] = []
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        name = self.recognise(node) if isinstance(node, ast.expr) else None
+        if name is None and isinstance(node, ast.Name):
+            if node.id in _CONTRASTS + _NUMPY:
+                return node
+            name = node.id
+        if name is not None:
+            if name not in self.variables:
+                self.variables.append(name)
+            return ast.Name(f"v{self.variables.index(name)}")
+        if isinstance(node, ast.Call):
+            self._check_function(node.func)
+        elif not isinstance(node, _SYNTAX):
+            raise self._refusal(ast.unparse(node))
+        fields = {
+            key: value if key == "func" else self._visit_field(value)
+            for key, value in ast.iter_fields(node)
+        }
+        return type(node)(**fields)
+
+    def _visit_field(self, value: object) -> object:
+        if isinstance(value, list):
+            return [self.visit(item) for item in value]
+        return self.visit(value) if isinstance(value, ast.AST) else value
+
+    def _check_function(self, function: ast.expr) -> None:
+        name = ast.unparse(function)
+        if name in ("lag", "diff", "last"):
+            raise SelectlikError(
+                f"In {self.text!r}, {name}() applies only to the outcome, in a response formula. "
+                "Make a column for a lagged covariate. Serial dependence of a Gaussian outcome "
+                "belongs in covariance=."
+            )
+        if not (isinstance(function, ast.Name) and _is_function(name)):
+            raise self._refusal(f"{name}()")
+
+    def _refusal(self, piece: str) -> SelectlikError:
+        return SelectlikError(
+            f"In {self.text!r}, {piece} is not allowed in a formula. Use arithmetic, comparisons, "
+            f"NumPy's element-wise functions (np.sqrt) or {listing(TRANSFORMS, limit=20)}; "
+            "or compute the column before fitting."
+        )

@@ -1,0 +1,183 @@
+"""A long table arranged as a grid of visits by participants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selectlik.data.schedule import order_visits
+from selectlik.errors import SelectlikError, listing, unknown
+
+MOST_VISITS = 1000
+#: Past this many distinct visits for each row of the best-attended participant, the visit column
+#: holds individual times and not a schedule.
+_SPARSEST_SCHEDULE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """`rows` is each cell's position in the frame, or -1. `due` is false after `until`.
+
+    Without a common schedule, the grid's first axis counts each participant's own occasions.
+    """
+
+    frame: pd.DataFrame
+    id_column: str | None
+    visit_column: str | None
+    ids: pd.Index
+    visits: pd.Index
+    rows: np.ndarray
+    due: np.ndarray
+    scheduled: bool
+
+    def series(self, name: str) -> pd.Series:
+        return _series(self.frame, name)
+
+    def place(self, visit: object) -> int:
+        """A visit's position in the schedule."""
+        if visit not in self.visits:
+            raise unknown("visit", visit, map(repr, self.visits.tolist()))
+        return self.visits.get_loc(visit)
+
+    def locate(self, cells: np.ndarray) -> str:
+        """Where the marked cells are, in the user's terms."""
+        participants, visits = np.nonzero(np.broadcast_to(cells, self.rows.shape).T)
+        return listing(map(self._describe, visits, participants), len(visits), limit=4)
+
+    def _describe(self, visit: int, participant: int) -> str:
+        row = self.rows[visit, participant]
+        where = "no row" if row < 0 else f"row {self.frame.index[row]}"
+        if self.id_column is None:
+            return where
+        who = f"{self.id_column} {self.ids[participant]}"
+        if self.visit_column is not None and self.scheduled:
+            who += f" at {self.visit_column} {self.visits[visit]}"
+        return f"{who} ({where})"
+
+    def per_participant(self, name: str) -> pd.Series:
+        """A column that has at most one value for each participant, on any of their rows."""
+        codes, values = pd.factorize(without_blanks(self.series(name)))
+        grid = np.append(codes, -1)[self.rows]
+        own = grid.max(0)
+        conflicts = ((grid != own) & (grid >= 0)).any(0)
+        if conflicts.any():
+            raise SelectlikError(
+                f"Column {name!r} must have one value for each participant, but it varies for "
+                f"{self.locate(conflicts & (grid >= 0))}. Keep one value, and repeat or blank it."
+            )
+        return pd.Series(values).reindex(own).reset_index(drop=True)
+
+
+def without_blanks(series: pd.Series) -> pd.Series:
+    """Empty text is a missing value, not a level."""
+    return series if pd.api.types.is_numeric_dtype(series) else series.mask(series == "")
+
+
+def _series(frame: pd.DataFrame, name: str) -> pd.Series:
+    if name not in frame.columns:
+        raise unknown("column", name, frame.columns)
+    if isinstance(series := frame[name], pd.DataFrame):
+        raise SelectlikError(f"The data have more than one column called {name!r}. Rename one.")
+    return series
+
+
+def _complete(frame: pd.DataFrame, name: str) -> pd.Series:
+    series = _series(frame, name)
+    if len(rows := series.index[without_blanks(series).isna()]):
+        raise SelectlikError(
+            f"Column {name!r} is missing in rows {listing(rows, len(rows))}, so they cannot be "
+            "placed. Fill it in, or remove the rows."
+        )
+    return series
+
+
+def _as_pandas(data: Any) -> pd.DataFrame:
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
+    if not isinstance(frame, pd.DataFrame):
+        raise SelectlikError(
+            f"The data must be a pandas, polars or Arrow table, not a {type(data).__name__}."
+        )
+    if not len(frame):
+        raise SelectlikError("The data have no rows.")
+    # Columns that the caller assigns later must not change a finished fit.
+    return frame.copy(deep=False)
+
+
+def arrange(
+    data: Any,
+    *,
+    id_column: str | None,
+    visit_column: str | None,
+    visits: Sequence | None,
+    until: str | None,
+    needs_schedule: bool,
+) -> Panel:
+    frame = _as_pandas(data)
+    if id_column is None:
+        participant, ids = np.arange(len(frame)), frame.index
+    else:
+        participant, ids = pd.factorize(_complete(frame, id_column), sort=True)
+    if visit_column is None:
+        labels, place = pd.Index([1]), np.zeros(len(frame), int)
+    else:
+        labels, place = order_visits(_complete(frame, visit_column), visits)
+
+    most_rows = np.bincount(participant).max()
+    sparse = visits is None and len(labels) > max(_SPARSEST_SCHEDULE * most_rows, 50)
+    if sparse and needs_schedule:
+        raise SelectlikError(
+            f"Column {visit_column!r} has {len(labels):,} distinct values, but nobody has more "
+            f"than {most_rows} rows, and this model needs a common schedule. Let visit= name a "
+            "column that numbers the planned visits, and use the actual times as a covariate."
+        )
+    depth = most_rows if sparse else len(labels)
+    if depth > MOST_VISITS:
+        raise SelectlikError(
+            f"The data have {depth:,} visits and the limit is {MOST_VISITS:,}. "
+            "Check that id= and visit= name the right columns."
+        )
+    slot = place
+    if sparse:
+        slot = pd.Series(place).groupby(participant).rank(method="dense").to_numpy(int) - 1
+    rows = np.full((depth, len(ids)), -1, np.min_scalar_type(-len(frame) - 1))
+    rows[slot, participant] = np.arange(len(frame))
+    if np.count_nonzero(rows >= 0) < len(frame):
+        raise _duplicates(frame, id_column, visit_column)
+
+    due = rows >= 0 if sparse else np.ones(rows.shape, bool)
+    slots = pd.RangeIndex(1, depth + 1) if sparse else labels
+    panel = Panel(frame, id_column, visit_column, ids, slots, rows, due, not sparse)
+    if until is None:
+        return panel
+    places = place[rows] if sparse else np.arange(depth)[:, None]
+    return replace(panel, due=due & (places < _visits_due(panel, labels, until)))
+
+
+def _duplicates(frame: pd.DataFrame, id_column: str | None, visit: str | None) -> SelectlikError:
+    keys = [name for name in (id_column, visit) if name is not None]
+    repeated = frame.loc[frame.duplicated(keys, keep=False), keys].sort_values(keys)
+    remedy = "Keep one row of each." if visit else "Name the column of visits with visit=."
+    return SelectlikError(
+        f"{len(repeated):,} rows repeat the same {' and '.join(map(repr, keys))}. {remedy} "
+        f"The first of those rows:\n{repeated.head(8).to_string()}"
+    )
+
+
+def _visits_due(panel: Panel, labels: pd.Index, until: str) -> np.ndarray:
+    last = panel.per_participant(until)
+    if pd.api.types.is_numeric_dtype(last) and pd.api.types.is_numeric_dtype(labels):
+        limits = last.to_numpy(float, na_value=np.nan)
+        counts = np.searchsorted(labels.to_numpy(), limits, side="right")
+        unplaced = np.isnan(limits)
+    else:
+        counts = labels.get_indexer(last) + 1
+        unplaced = counts == 0
+    if unplaced.any():
+        raise SelectlikError(
+            f"Column {until!r} must give each participant's last due visit, but it is missing or "
+            f"not a visit for {panel.locate(unplaced & (panel.rows >= 0))}. "
+            f"Use {labels.tolist()[-1]!r} for those who were due at every visit."
+        )
+    return counts

@@ -1,0 +1,71 @@
+"""Least squares on a factored design: starting values, natural units and aliasing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selectlik.data.design import Design
+from selectlik.errors import SelectlikError, listing
+from selectlik.numerics.linalg import triangle
+
+#: A unit column this close to the span of the others is aliased. A year's square beside the year,
+#: over three years, is 1e-7 away; rounding error is 1e-15.
+_ALIASED = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """For each visit, the triangle of [features, target] over the cells in use, and their count."""
+
+    design: Design
+    triangles: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design, visits: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Regression":
+        """From each visit's features (feature, cell) and target."""
+        pairs = [(triangle(np.vstack(visit)), len(visit[1])) for visit in visits]
+        return cls(design, *map(np.array, zip(*pairs, strict=True)))
+
+    def _stacked(self, triangles: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([self.design.expand(t, part) for t, part in enumerate(triangles)])
+
+    def solve(self, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients of the allowed columns, and each visit's sum of squared residuals."""
+        matrix = self._stacked(self.triangles) * (1 if allowed is None else allowed)
+        target = self.triangles[:, :, -1].ravel()
+        lengths = np.linalg.norm(matrix, axis=0)
+        lengths[lengths == 0] = 1
+        scaled = np.linalg.lstsq(matrix / lengths, target, rcond=_ALIASED / 100)[0]
+        coefficients = np.where(
+            np.abs(scaled) < _ALIASED * np.abs(scaled).max(initial=0), 0, scaled
+        )
+        residuals = (target - matrix / lengths @ scaled).reshape(len(self.triangles), -1)
+        return coefficients / lengths, (residuals**2).sum(1)
+
+    def units(self, weights: np.ndarray, names: Sequence[str], among: str) -> np.ndarray:
+        """Columns that each move the weighted predictor by a root mean square of 1, uncorrelated.
+
+        Every visit is given the features of all visits pooled. So a cell that merely happens to be
+        empty is left for the fit to report, and only columns that say the same thing are refused.
+        """
+        pooled = np.linalg.qr(np.concatenate(self.triangles), mode="r")
+        share = weights / np.sqrt(self.counts.sum() * np.count_nonzero(weights))
+        stacked = self._stacked(weight * pooled for weight in share)
+        lengths = np.linalg.norm(stacked, axis=0)
+        if not lengths.all():
+            raise SelectlikError(
+                f"Nothing can be learnt about {listing(np.array(names)[lengths == 0])}: the column "
+                f"is 0 for all of the {among}. Merge the level with another, or drop the term."
+            )
+        factor = triangle((stacked / lengths).T)
+        if len(aliased := np.flatnonzero(np.abs(np.diag(factor)) < _ALIASED)):
+            first = aliased[0]
+            uses = np.abs(np.linalg.solve(factor[:first, :first], factor[:first, first])) > 1e-6
+            raise SelectlikError(
+                f"{names[first]} is aliased: among the {among}, it is a combination of "
+                f"{listing(np.array(names[:first])[uses], limit=12)}. Drop a term, or merge a "
+                "level that occurs only where the outcome is missing."
+            )
+        return np.linalg.inv(factor) / lengths[:, None]

@@ -1,0 +1,109 @@
+"""From a start to one local maximum."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selectlik.errors import SelectlikError
+from selectlik.inference.ascent import Ascent
+from selectlik.inference.surface import Point, Surface, whiten
+
+#: Distances from the maximum in standard errors: aimed for, accepted, and good enough to explore.
+TARGET, ACCEPTED, ROUGH = 1e-5, 1e-3, 0.05
+#: Rounds in a row that may gain nothing before a climb gives up.
+_PATIENCE = 2
+
+
+def is_maximum(point: Point) -> bool:
+    return point.concave and point.distance < ACCEPTED
+
+
+@dataclass(frozen=True, eq=False)
+class Climber:
+    """`report` hears the iterations taken and the log-likelihood reached, after each round."""
+
+    surface: Surface
+    most_steps: int
+    report: Callable[[int, float], None]
+
+    @property
+    def _round(self) -> int:
+        """Steps between Hessians, which cost more the more parameters there are."""
+        return max(30, len(self.surface.chart.anchor) // 2)
+
+    def approach(
+        self, theta: np.ndarray, held: Sequence[int] = (), guide: Point | None = None
+    ) -> Ascent:
+        """A rough climb with some parameters held, preconditioned by another point's curvature."""
+        directions = self.surface.chart.directions
+        across = np.linalg.qr(directions[list(held)].T, "complete")[0][:, len(held) :]
+        if guide is None:
+            whitener = across / np.sqrt(self.surface.count)
+        else:
+            spectrum = np.linalg.eigh(across.T @ guide.information @ across)
+            whitener = across @ whiten(*spectrum, guide.floor)
+        return self._ascend(theta, whitener, min(self._round, self.most_steps), ROUGH)
+
+    def climb(self, theta: np.ndarray, steps: int = 0) -> Point:
+        """Alternate exact curvature with rounds of L-BFGS in the coordinates that it whitens."""
+        point, idle = self.surface.inspect(theta, steps), 0
+        while point.steps < self.most_steps and idle < _PATIENCE:
+            theta = point.theta
+            if point.distance < TARGET:
+                if point.concave:
+                    break
+                theta = theta + 0.1 * self.surface.chart.directions @ point.spectrum[1][:, 0]
+            most = min(self._round, self.most_steps - point.steps)
+            reached = self._ascend(theta, point.whitener, most, TARGET / 3)
+            idle = 0 if reached.value > point.value + ACCEPTED**2 else idle + 1
+            if not reached.value > point.value - ACCEPTED:
+                break
+            point = self.surface.inspect(reached.theta, point.steps + max(reached.steps, 1))
+        return point
+
+    def from_start(self, theta: np.ndarray, held: Sequence[int]) -> Point:
+        """The held parameters are released once the others have adjusted to them."""
+        anchor = self.surface.chart.anchor
+        for share in (1, 0.3, 0.1, 1e-2, 1e-4, 0):
+            rough = self.approach(anchor + share * (theta - anchor), held)
+            if np.isfinite(rough.value):
+                return self.off_plateau(self.climb(rough.theta, rough.steps))
+        raise SelectlikError(
+            "The likelihood is not finite at the starting values. Check the values in fixed=."
+        )
+
+    def from_guide(self, theta: np.ndarray, guide: Point, share: float) -> Point:
+        """From a maximum of a `share` of the cohort, whose curvature saves the first Hessian."""
+        most = min(self._round, self.most_steps)
+        reached = self._ascend(theta, guide.whitener * np.sqrt(share), most, TARGET / 3)
+        return self.climb(reached.theta, reached.steps)
+
+    def off_plateau(self, point: Point) -> Point:
+        """A gradient also vanishes far out on a log or tanh scale, so such a stop is tried again."""
+        inland = self.inland(point)
+        if (
+            point.steps >= self.most_steps
+            or np.abs(self.surface.chart.measure @ (inland - point.theta)).max(initial=0) < 1
+        ):
+            return point
+        second = self.climb(inland, point.steps)
+        return second if second.value > point.value + ACCEPTED else point
+
+    def inland(self, point: Point) -> np.ndarray:
+        """The point with its flat directions back at the default start."""
+        chart = self.surface.chart
+        drift = point.flat @ (point.flat.T @ chart.coordinates(point.theta))
+        inland = point.theta - chart.directions @ drift
+        return (
+            inland
+            if not drift.any() or np.isfinite(self.surface.probe(inland).value)
+            else point.theta
+        )
+
+    def _ascend(
+        self, theta: np.ndarray, whitener: np.ndarray, most: int, tolerance: float
+    ) -> Ascent:
+        reached = self.surface.ascend(theta, whitener, most, tolerance)
+        self.report(reached.steps, reached.value)
+        return reached

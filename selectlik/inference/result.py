@@ -1,0 +1,115 @@
+"""The result of a maximum likelihood fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from selectlik.errors import SelectlikError
+from selectlik.inference import summary
+from selectlik.inference.accuracy import Integration
+from selectlik.inference.uncertainty import Uncertainty
+from selectlik.model.binding import BoundModel
+from selectlik.model.selection import SelectionModel
+
+
+def critical_value(level: float) -> float:
+    if not 0 < level < 1:
+        raise SelectlikError(f"level= must be between 0 and 1, such as 0.95, not {level!r}.")
+    return float(special.ndtri((1 + level) / 2))
+
+
+def two_sided_p(statistic: np.ndarray) -> np.ndarray:
+    return 2 * special.ndtr(-np.abs(statistic))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates on the natural scale, indexed `"component:term"`.
+
+    Attributes:
+        params: NaN where the data cannot identify a parameter; infinite under separation.
+        bse: Standard errors. NaN also for a fixed parameter, or one at a boundary.
+        llf: The log-likelihood, with all constants.
+        converged: Whether this is within 0.001 standard errors of a maximum.
+        problems: For each problem's code, its cause and remedy. Empty for a sound fit.
+        covariance: The outcome's, visit by visit; with `group=`, a dict of them by level.
+        informative: Whether the fitted response depends on an unseen outcome (MNAR).
+        integration: The quadrature's checked error, or None if there was no quadrature.
+        other_maxima: The log-likelihood and the parameters of each other maximum found.
+        parameter_count: The free parameters that the data identify.
+        working_params: `params` with finite stand-ins for NaN and infinity, which reproduce `llf`.
+    """
+
+    params: pd.Series
+    bse: pd.Series
+    llf: float
+    converged: bool
+    problems: dict[str, str]
+    covariance: pd.DataFrame | dict[object, pd.DataFrame]
+    fixed: tuple[str, ...]
+    information: str
+    informative: bool
+    iterations: int
+    integration: Integration | None
+    other_maxima: tuple[tuple[float, pd.Series], ...]
+    parameter_count: int
+    working_params: pd.Series
+    bound: BoundModel
+    uncertainty: Uncertainty
+    _covariance_of_params: np.ndarray
+
+    @property
+    def model(self) -> SelectionModel:
+        return self.bound.model
+
+    @property
+    def nobs(self) -> int:
+        """The number of participants, who are the independent units."""
+        return self.bound.count
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.llf
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.nobs) * self.parameter_count - 2 * self.llf)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates. A fixed parameter's row is 0."""
+        names = self.params.index
+        return pd.DataFrame(self._covariance_of_params, names, names, copy=True)
+
+    def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Wald intervals, formed on the log scale for SDs and Fisher's scale for correlations."""
+        lower, upper = self.bound.parameters.bounds
+        value = self.params.to_numpy()
+        margin = np.array([[-1], [1]]) * critical_value(level) * self.bse.to_numpy()
+        with np.errstate(all="ignore"):
+            share, width = (value - lower) / (upper - lower), upper - lower
+            log_odds = special.logit(share) + margin / (width * share * (1 - share))
+            ends = np.select(
+                [np.isfinite(upper), np.isfinite(lower)],
+                [lower + width * special.expit(log_odds), value * np.exp(margin / value)],
+                value + margin,
+            )
+        return pd.DataFrame(ends.T, self.params.index, ["conf_low", "conf_high"])
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """One row for each parameter. There is no test of 0 where 0 is the edge of the range."""
+        statistic = (self.params / self.bse).where(self.bound.parameters.bounds[0] != 0)
+        table = pd.DataFrame(
+            {"estimate": self.params, "std_error": self.bse, "statistic": statistic}
+        )
+        table = table.assign(p_value=two_sided_p(statistic)).join(self.conf_int(level=level))
+        return table.rename_axis("term").reset_index()
+
+    def summary(self) -> str:
+        return summary.summarise(self)
+
+    def __repr__(self) -> str:
+        verdict = "converged" if self.converged else "NOT converged"
+        problems = f", problems: {', '.join(self.problems)}" if self.problems else ""
+        return f"Fit({self.nobs:,} participants, llf={self.llf:.3f}, {verdict}{problems})"

@@ -1,0 +1,132 @@
+"""The log-likelihood as a JAX function, for users' own code."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from selectlik.engine.blocks import map_items
+from selectlik.engine.summation import Part, Total
+from selectlik.errors import SelectlikError
+from selectlik.model.binding import bind
+from selectlik.model.parameters import Parameters
+from selectlik.model.selection import SelectionModel
+from selectlik.model.totals import Totals
+from selectlik.numerics.constraints import constrain
+from selectlik.numerics.precision import require_float64
+from selectlik.numerics.pytrees import Array, pytree, static
+from selectlik.numerics.quadrature import DEFAULT_NODES
+
+
+@dataclass(frozen=True)
+class _Roster:
+    """Only the count takes part in equality, so new ids do not recompile a user's function."""
+
+    count: int
+    ids: pd.Index = field(compare=False)
+    fingerprint: int = field(compare=False)
+
+
+@pytree
+class LogLikelihood:
+    """Call it on a flat, unconstrained parameter vector. It is a pytree that holds the data.
+
+    `jax.grad`, `jax.hessian`, `jax.vmap` and `jax.jit` all apply. Under `jax.jit`, pass it as an
+    argument: closing over it compiles the data in as constants.
+    """
+
+    start: jax.Array
+    _total: Total
+    _participants: Part
+    _fingerprint: Array
+    _parameters: Parameters = static()
+    _roster: _Roster = static()
+
+    def __call__(self, theta: Any) -> jax.Array:
+        return _evaluate(self._total, self._checked(theta))
+
+    def contributions(self, theta: Any) -> jax.Array:
+        """One for each participant, in the order of `ids`."""
+        return _contributions(self._participants, self._checked(theta), self._roster.count)
+
+    @property
+    def ids(self) -> pd.Index:
+        traced = isinstance(self._fingerprint, jax.core.Tracer)
+        if traced or not np.array_equal(self._fingerprint, self._roster.fingerprint):
+            raise SelectlikError(
+                "ids do not pass through jit. Read them from the original likelihood."
+            )
+        return self._roster.ids
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters, in the order of the vector."""
+        return self._parameters.names
+
+    def constrain(self, theta: Any) -> dict[str, jax.Array]:
+        """Each parameter on its natural scale, by name. Differentiable."""
+        natural = _constrain(self._parameters.constraints, self._checked(theta))
+        return dict(zip(self.names, natural, strict=True))
+
+    def unconstrain(self, named_values: Mapping[str, Any]) -> jax.Array:
+        """The vector for a value of every parameter, such as `fit.params`."""
+        require_float64()
+        return jnp.asarray(self._parameters.from_named(named_values))
+
+    def __repr__(self) -> str:
+        return f"LogLikelihood({self._roster.count:,} participants, {len(self.names)} parameters)"
+
+    def _checked(self, theta: Any) -> jax.Array:
+        require_float64()
+        theta = theta if isinstance(theta, jax.Array) else jnp.asarray(np.asarray(theta))
+        if theta.shape != (len(self.names),):
+            raise SelectlikError(
+                f"The likelihood takes a vector of {len(self.names)} parameters, not one of shape "
+                f"{theta.shape}. Use unconstrain() for named values and jax.vmap for several."
+            )
+        if theta.dtype != jnp.float64:
+            raise SelectlikError(
+                f"The parameters are {theta.dtype}, not float64. Enable float64 before making them, "
+                "and around every jit or grad."
+            )
+        return theta
+
+
+@jax.jit
+def _evaluate(total: Total, theta: jax.Array) -> jax.Array:
+    return total(theta)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _contributions(part: Part, theta: jax.Array, count: int) -> jax.Array:
+    return map_items(part.kernel, theta, part.blocks, count)
+
+
+_constrain = jax.jit(constrain, static_argnums=0)
+
+
+def log_likelihood(
+    model: SelectionModel, data: Any, *, nodes: int = DEFAULT_NODES
+) -> LogLikelihood:
+    """The log-likelihood of `model` on a long pandas, polars or Arrow table, constants included.
+
+    JAX must have float64 enabled. `nodes` sizes the quadrature rule; the default is within 1e-9
+    for each participant at any slope.
+    """
+    require_float64()
+    bound = bind(model, data)
+    totals, ids = Totals(bound, nodes), bound.panel.ids
+    fingerprint = hash(pd.util.hash_pandas_object(ids, categorize=False).to_numpy().tobytes())
+    return LogLikelihood(
+        jnp.asarray(bound.parameters.unconstrain(bound.start)),
+        totals.cohort,
+        totals.participants,
+        jnp.asarray(fingerprint),
+        bound.parameters,
+        _Roster(bound.count, ids, fingerprint),
+    )

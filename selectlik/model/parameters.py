@@ -1,0 +1,74 @@
+"""Named parameters on the natural scale, and the flat unconstrained vector behind them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from selectlik.errors import SelectlikError, listing, unknown
+from selectlik.numerics.constraints import Constraint, spans
+
+
+@dataclass(frozen=True)
+class Parameters:
+    names: tuple[str, ...]
+    constraints: tuple[Constraint, ...]
+
+    def __post_init__(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            repeated = [name for name, count in Counter(self.names).items() if count > 1]
+            raise SelectlikError(
+                f"Two parameters are called {listing(repeated)}. Rename the column."
+            )
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """(lower or upper, parameter)."""
+        sizes = [each.size for each in self.constraints]
+        return np.repeat([each.bounds for each in self.constraints], sizes, axis=0).T
+
+    def locate(self, values: Mapping[str, Any]) -> dict[int, float]:
+        """Values keyed by position."""
+        if not hasattr(values, "items"):
+            raise SelectlikError(
+                f"Give parameters as a mapping of names to numbers, not {values!r}."
+            )
+        places = {name: place for place, name in enumerate(self.names)}
+        located = {}
+        for name, value in values.items():
+            if name not in places:
+                raise unknown("parameter", name, self.names)
+            try:
+                located[places[name]] = float(value)
+            except (TypeError, ValueError):
+                raise SelectlikError(f"{name} must be a number, not {value!r}.") from None
+        return located
+
+    def from_named(self, values: Mapping[str, Any]) -> np.ndarray:
+        """The unconstrained vector, from a value for every name."""
+        located = self.locate(values)
+        if lacking := [name for place, name in enumerate(self.names) if place not in located]:
+            raise SelectlikError(f"No value was given for {listing(lacking, limit=60)}.")
+        return self.unconstrain(np.array([located[place] for place in range(len(self.names))]))
+
+    def unconstrain(self, natural: np.ndarray) -> np.ndarray:
+        theta = self.try_unconstrain(natural)
+        for constraint, span in spans(self.constraints):
+            if (invalid := ~np.isfinite(theta[span])).any():
+                pairs = zip(self.names[span], natural[span], invalid, strict=True)
+                shown = listing(f"{name} = {value:.6g}" for name, value, bad in pairs if bad)
+                raise SelectlikError(f"{shown} must {constraint.requirement}.")
+        return theta
+
+    def try_unconstrain(self, natural: np.ndarray) -> np.ndarray:
+        """Not finite where a value is out of range."""
+        with np.errstate(all="ignore"):
+            return np.concatenate(
+                [each.unconstrain(natural[span]) for each, span in spans(self.constraints)]
+            )
+
+    def mask(self, places: Sequence[int] | Mapping[int, Any]) -> np.ndarray:
+        return np.isin(np.arange(len(self.names)), list(places))

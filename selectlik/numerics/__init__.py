@@ -1,0 +1,1 @@
+"""Special functions, links, quadrature rules, small linear algebra and constraints."""

@@ -1,0 +1,22 @@
+"""Immutable records that JAX can trace."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+Record = TypeVar("Record")
+
+#: Prepared data are NumPy arrays on the host and JAX arrays inside a kernel.
+Array = jax.Array | np.ndarray
+
+
+def static() -> Any:
+    """A field that is part of the compiled program, so it must be hashable."""
+    return dataclasses.field(metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[Record]) -> type[Record]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

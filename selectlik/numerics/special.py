@@ -1,0 +1,96 @@
+"""Special functions that stay accurate, with their derivatives, far into the tails."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from selectlik.numerics.pytrees import Array
+
+LOG_2PI = math.log(2 * math.pi)
+
+#: Below this point, nine terms of the normal tail's asymptotic series are exact in float64.
+NORMAL_TAIL = -20.0
+_TAIL_SERIES = [(-1.0) ** k * math.prod(range(1, 2 * k + 2, 2)) for k in range(9)]
+
+
+def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+    """Horner's rule, unrolled so that it fuses. The constant comes first."""
+    result = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def ndtr(x: jax.Array) -> jax.Array:
+    return 0.5 * jax.lax.erfc(-math.sqrt(0.5) * x)
+
+
+def _tail_deficit(x: jax.Array) -> jax.Array:
+    """1 - |x| Phi(x) / phi(x), for x below NORMAL_TAIL."""
+    inverse_square = 1 / (x * x)
+    return inverse_square * polynomial(_TAIL_SERIES, inverse_square)
+
+
+def normal_tail_ratio(x: jax.Array) -> jax.Array:
+    """Phi(x) / phi(x), for x below NORMAL_TAIL."""
+    return (_tail_deficit(x) - 1) / x
+
+
+@jax.custom_jvp
+def log_ndtr(x: jax.Array) -> jax.Array:
+    """log Phi(x). JAX's own is several times slower, and its second derivative drifts."""
+    tail = x < NORMAL_TAIL
+    scaled = jnp.where(tail, normal_tail_ratio(x), ndtr(x))
+    return jnp.log(scaled) - jnp.where(tail, 0.5 * (x * x + LOG_2PI), 0)
+
+
+@log_ndtr.defjvp
+def _log_ndtr_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Array, Array]:
+    return log_ndtr(*primals), _inverse_mills(*primals)[0] * tangents[0]
+
+
+@jax.custom_jvp
+def _inverse_mills(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """phi(x) / Phi(x), and that plus x, which would cancel in the tail if it were a plain sum."""
+    tail, deficit = x < NORMAL_TAIL, _tail_deficit(x)
+    ratio = jnp.where(tail, x / (deficit - 1), jnp.exp(-0.5 * (x * x + LOG_2PI)) / ndtr(x))
+    return ratio, jnp.where(tail, ratio * deficit, ratio + x)
+
+
+@_inverse_mills.defjvp
+def _inverse_mills_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple:
+    ratio, excess = _inverse_mills(*primals)
+    return (ratio, excess), (-ratio * excess * tangents[0], (1 - ratio * excess) * tangents[0])
+
+
+@jax.custom_jvp
+def log_expit(x: jax.Array) -> jax.Array:
+    """-log(1 + exp(-x)).
+
+    log(1 + e) = 2 atanh(e / (2 + e)) is summed as a series, because XLA's own log1p does not
+    vectorise on the CPU before JAX 0.12, and this is the innermost loop of a large fit.
+    """
+    small = jnp.exp(-jnp.abs(x))
+    z = small / (2 + small)
+    return jnp.minimum(x, 0) - z * polynomial([2 / k for k in range(1, 34, 2)], z * z)
+
+
+@log_expit.defjvp
+def _log_expit_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Array, Array]:
+    return log_expit(*primals), _expit_pair(*primals)[1] * tangents[0]
+
+
+@jax.custom_jvp
+def _expit_pair(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """expit(x) and expit(-x), from the one exponential that log_expit also needs."""
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.where(x > 0, 1, small) / (1 + small), jnp.where(x > 0, small, 1) / (1 + small)
+
+
+@_expit_pair.defjvp
+def _expit_pair_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple:
+    lower, upper = _expit_pair(*primals)
+    change = lower * upper * tangents[0]
+    return (lower, upper), (change, -change)

@@ -1,0 +1,135 @@
+"""The Gaussian outcome model, as users describe it."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from selectlik.data.coding import code
+from selectlik.data.covariates import Covariates
+from selectlik.data.expressions import Expression
+from selectlik.data.formulas import Term, outcome_of, terms_of
+from selectlik.errors import SelectlikError, unknown
+from selectlik.outcomes.bound_gaussian import BoundGaussian
+from selectlik.outcomes.covariance import CovarianceForm
+from selectlik.outcomes.structures import STRUCTURES, Independent, MarkovStructure
+
+#: Structures that are not Markov cost the cube of the number of visits for each pattern.
+MOST_DENSE_VISITS = 100
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Multivariate normal outcomes with mean X beta.
+
+    Args:
+        formula: The mean, such as `"y ~ base + arm * C(visit)"`.
+        covariance: `"unstructured"`, `"independent"`, `"ar1"`, `"compound_symmetry"`,
+            `"toeplitz"`, `"antedependence"` or `"exponential"`. The default is `"unstructured"`,
+            or `"independent"` when there are random effects.
+        random: Correlated participant-level effects, such as `"~ 1 + week"`.
+        heterogeneous: Give each visit its own variance. `"unstructured"` always does.
+        measurement_error: Add independent noise to a serially correlated residual.
+        group: A column whose levels each get their own covariance parameters.
+        time: The column of times for `"exponential"`. The default is the visit itself.
+    """
+
+    formula: str
+    _: KW_ONLY
+    covariance: str | None = None
+    random: str | None = None
+    heterogeneous: bool = False
+    measurement_error: bool = False
+    group: str | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        name = self.structure_name
+        if name not in STRUCTURES:
+            raise unknown("covariance", name, STRUCTURES)
+        if any(
+            self.variable.variables[0] in each.variables for term in self.terms for each in term
+        ):
+            raise SelectlikError(f"The outcome is on both sides of {self.formula!r}.")
+        if self.random is not None and not self.random_terms:
+            raise SelectlikError(f"random={self.random!r} has no terms. Leave it out.")
+        if self.random is not None and name == "unstructured":
+            raise SelectlikError(
+                "An unstructured covariance already includes what random effects would add. "
+                "Leave out random=, or choose another covariance."
+            )
+        if self.measurement_error and name not in ("ar1", "antedependence", "exponential"):
+            raise SelectlikError(
+                f"covariance={name!r} already includes measurement error. Use measurement_error= "
+                "with 'ar1', 'antedependence' or 'exponential'."
+            )
+        if self.time is not None and name != "exponential":
+            raise SelectlikError("time= is used only by covariance='exponential'.")
+
+    @property
+    def structure_name(self) -> str:
+        default = "unstructured" if self.random is None else "independent"
+        return default if self.covariance is None else self.covariance
+
+    @cached_property
+    def variable(self) -> Expression:
+        return outcome_of(self.formula)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return terms_of(self.formula, one_sided=False)
+
+    @cached_property
+    def random_terms(self) -> tuple[Term, ...]:
+        return () if self.random is None else terms_of(self.random, one_sided=True)
+
+    @property
+    def needs_schedule(self) -> bool:
+        return self.heterogeneous or self.structure_name not in ("independent", "exponential")
+
+    def describe(self) -> str:
+        options = [
+            f"{self.structure_name.replace('_', ' ')} covariance",
+            self.heterogeneous and "a variance for each visit",
+            self.measurement_error and "measurement error",
+            self.random and f"random effects {self.random}",
+            self.group and f"separate for each {self.group}",
+        ]
+        return f"{self.formula}; Gaussian, {', '.join(each for each in options if each)}"
+
+    def bind(self, covariates: Covariates, needed: np.ndarray) -> BoundGaussian:
+        """Learn levels and bases from the data. Covariates must be known in the needed cells."""
+        visits = len(needed)
+        if visits == 1 and self.random is not None:
+            raise SelectlikError("Random effects need repeated measures. Name id= and visit=.")
+        structure = Independent(1) if visits == 1 else STRUCTURES[self.structure_name](visits)
+        if visits > MOST_DENSE_VISITS and not isinstance(structure, MarkovStructure):
+            raise SelectlikError(
+                f"covariance={self.structure_name!r} takes at most {MOST_DENSE_VISITS} visits and "
+                f"the data have {visits}. Use random effects, 'ar1' or 'exponential'."
+            )
+        everywhere = np.ones(visits, bool)
+        coding, design = code(self.terms, covariates, needed, everywhere)
+        random_coding, random_design = code(self.random_terms, covariates, needed, everywhere)
+        groups = [] if self.group is None else covariates.factor(self.group, needed)[0]
+        form = CovarianceForm(
+            structure,
+            heterogeneous=visits > 1
+            and (self.heterogeneous or self.structure_name == "unstructured"),
+            measurement_error=visits > 1 and self.measurement_error,
+            effect_count=len(random_coding.labels),
+            group_count=max(len(groups), 1),
+        )
+        time = self.time or covariates.panel.visit_column
+        return BoundGaussian(
+            covariates=covariates,
+            needed=needed,
+            coding=coding,
+            design=design,
+            random_coding=random_coding,
+            random_design=random_design,
+            form=form,
+            group_column=self.group,
+            groups=groups,
+            time_column=time if visits > 1 and self.structure_name == "exponential" else None,
+        )
