@@ -1,7 +1,10 @@
 """CSV and Parquet files."""
 
+import contextlib
+import itertools
+import re
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +15,7 @@ from selectlik.errors import SelectlikError
 
 #: These mean "missing" only among numbers. In a column of text, NA may be a region.
 MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", ".")
+_FORMULA = re.compile(r"\s*([=@]|[+-].*[(!|])")
 
 
 def read_table(path: Path, *, text_columns: Collection[str] = ()) -> pd.DataFrame:
@@ -47,12 +51,30 @@ def _typed(text: pa.ChunkedArray, keep_text: bool) -> pa.ChunkedArray:
     return text
 
 
-def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    """An interrupted write leaves the earlier file whole."""
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    if path.suffix == ".csv":
+        _refuse_formulas(frame)
+    with write_atomically(path) as draft:
+        (frame.to_csv if path.suffix == ".csv" else frame.to_parquet)(draft, index=False)
+
+
+def _refuse_formulas(frame: pd.DataFrame) -> None:
+    """A spreadsheet would run such text, and escaping it would change the data."""
+    columns = frame.select_dtypes(exclude=["number", "bool"]).items()
+    for text in itertools.chain(frame.columns, *(column.unique() for _, column in columns)):
+        if isinstance(text, str) and _FORMULA.match(text):
+            raise SelectlikError(
+                f"A spreadsheet would run {text!r} as a formula. Write Parquet, or change the text."
+            )
+
+
+@contextlib.contextmanager
+def write_atomically(path: Path) -> Iterator[Path]:
+    """A draft that replaces `path` once it is whole, so an interrupted write loses nothing."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            write(draft := Path(folder, path.name))
+            yield (draft := Path(folder, path.name))
             draft.replace(path)
     except OSError as error:
         raise SelectlikError(f"Cannot write {path}: {error}") from None

@@ -1,5 +1,6 @@
 """Items dealt into fixed-size blocks, in shapes that few data sets tell apart."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -22,7 +23,10 @@ class Kernel(Protocol):
 
 @pytree
 class Blocks:
-    """Every leaf of `items` is (device, block, ..., item). Padding repeats a real item."""
+    """Leaves are (block, ..., item), each device's blocks in turn. Padding repeats a real item.
+
+    A block of one item has no item axis: XLA would copy all the data to move an axis of length 1.
+    """
 
     items: Any
     present: Array
@@ -31,11 +35,19 @@ class Blocks:
 
     @property
     def capacity(self) -> int:
-        return self.present.shape[1]
+        """Blocks on each device, of which the first `filled` hold real items."""
+        return len(self.present) // len(self.filled)
 
     @property
     def size(self) -> int:
-        return self.present.shape[2]
+        return self.present.shape[1]
+
+    def evaluate(self, kernel: Kernel, theta: jax.Array, position: jax.Array) -> jax.Array:
+        """The kernel's value for each item of one block."""
+        block = jax.tree.map(lambda leaf: leaf[position], self.items)
+        if self.size == 1:
+            return kernel(theta, block)[None]
+        return jax.vmap(kernel, in_axes=(None, -1))(theta, block)
 
 
 def bucket(count: int) -> int:
@@ -55,56 +67,45 @@ def pack(items: Any, block_size: int, *, spread: bool, capacity: int | None = No
     """
     count = jax.tree.leaves(items)[0].shape[-1]
     devices = jax.local_devices() if spread else jax.local_devices()[:1]
-    needed = -(-count // block_size)
-    capacity = capacity or bucket(max(_SMALLEST_CAPACITY, -(-needed // len(devices))))
+    capacity = capacity or bucket(max(_SMALLEST_CAPACITY, -(-count // (block_size * len(devices)))))
     order = np.arange(capacity * len(devices) * block_size).reshape(capacity, len(devices), -1)
-    order = order.swapaxes(0, 1)
+    order = order.swapaxes(0, 1).reshape(-1, block_size)
     present = order < count
     order = np.where(present, order, 0)
 
     def deal(leaf: np.ndarray) -> np.ndarray:
-        return np.moveaxis(np.moveaxis(leaf, -1, 0)[order], 2, -1)
+        dealt = np.moveaxis(leaf, -1, 0)[order]
+        return dealt[:, 0] if block_size == 1 else np.moveaxis(dealt, 1, -1)
 
     mesh = Mesh(np.array(devices), (DEVICE_AXIS,)) if len(devices) > 1 else None
     placement = mesh and NamedSharding(mesh, PartitionSpec(DEVICE_AXIS))
-    arrays = (jax.tree.map(deal, items), present, present.any(2).sum(1))
-    return Blocks(*jax.device_put(arrays, placement), mesh)
+    filled = present[:, 0].reshape(len(devices), -1).sum(1)
+    items, present, filled = jax.device_put((jax.tree.map(deal, items), present, filled), placement)
+    return Blocks(items, present, filled, mesh)
 
 
-def on_each_device(function: Any, shared: Any, blocks: Blocks) -> Any:
-    """function(shared, items, present, filled) on each device's blocks, stacked by device."""
+def on_each_device(function: Callable[[Any, Blocks], Any], shared: Any, blocks: Blocks) -> Any:
+    """function(shared, a device's own blocks), stacked by device."""
 
-    def local(shared: Any, *own: Any) -> Any:
-        result = function(shared, *jax.tree.map(lambda leaf: leaf[0], own))
-        return jax.tree.map(lambda leaf: leaf[None], result)
+    def local(shared: Any, own: Blocks) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], function(shared, own))
 
-    if blocks.mesh is not None:
-        dealt = PartitionSpec(DEVICE_AXIS)
-        # Unchecked, a gradient taken inside stays local, and the caller adds devices up once.
-        local = jax.shard_map(
-            local,
-            mesh=blocks.mesh,
-            in_specs=(PartitionSpec(), dealt, dealt, dealt),
-            out_specs=dealt,
-            check_vma=False,
-        )
-    return local(shared, blocks.items, blocks.present, blocks.filled)
-
-
-def over_block(kernel: Kernel, theta: jax.Array, block: Any) -> jax.Array:
-    return jax.vmap(kernel, in_axes=(None, -1))(theta, block)
+    if blocks.mesh is None:
+        return local(shared, blocks)
+    dealt = PartitionSpec(DEVICE_AXIS)
+    # Unchecked, a gradient taken inside stays local, and the caller adds the devices up once.
+    return jax.shard_map(
+        local, mesh=blocks.mesh, in_specs=(PartitionSpec(), dealt), out_specs=dealt, check_vma=False
+    )(shared, blocks)
 
 
 def map_items(kernel: Kernel, theta: jax.Array, blocks: Blocks, count: int) -> jax.Array:
     """The kernel's value for each of the `count` items, in the order in which they were packed."""
-    used = -(-count // (blocks.size * len(blocks.present)))
+    used = -(-count // (blocks.size * len(blocks.filled)))
 
-    def on_device(shared: tuple[Kernel, jax.Array], items: Any, *_: jax.Array) -> jax.Array:
+    def on_device(shared: tuple[Kernel, jax.Array], own: Blocks) -> jax.Array:
         # Recomputing a block keeps reverse mode from storing every block's intermediates.
-        @jax.checkpoint
-        def one_block(position: jax.Array) -> jax.Array:
-            return over_block(*shared, jax.tree.map(lambda leaf: leaf[position], items))
-
+        one_block = jax.checkpoint(lambda position: own.evaluate(*shared, position))
         return jax.lax.map(one_block, jnp.arange(used))
 
     return on_each_device(on_device, (kernel, theta), blocks).swapaxes(0, 1).ravel()[:count]

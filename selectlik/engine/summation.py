@@ -6,14 +6,14 @@ Autodiff therefore never runs through the loop, and any transformation keeps bou
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from selectlik.engine.blocks import Blocks, Kernel, on_each_device, over_block
+from selectlik.engine.blocks import Blocks, Kernel, on_each_device
 from selectlik.errors import SelectlikError
+from selectlik.numerics.linalg import weighted_sum
 from selectlik.numerics.pytrees import pytree, static
 
 #: Second derivatives are taken along at most this many directions at once, to bound memory.
@@ -60,21 +60,17 @@ class Total:
         return tuple(totals)
 
 
-def _accumulate(
-    order: int, shared: tuple, items: Any, present: jax.Array, filled: jax.Array
-) -> Derivatives:
+def _accumulate(order: int, shared: tuple, blocks: Blocks) -> Derivatives:
     kernel, theta, directions = shared
 
     def add_block(position: jax.Array, sums: Derivatives) -> Derivatives:
-        block = jax.tree.map(lambda leaf: leaf[position], items)
-
         def value(theta: jax.Array) -> jax.Array:
-            return jnp.where(present[position], over_block(kernel, theta, block), 0).sum()
+            return weighted_sum(blocks.present[position], blocks.evaluate(kernel, theta, position))
 
         return tuple(map(jnp.add, sums, _differentiate(value, order, directions)(theta)))
 
     zeros = tuple(jnp.zeros((len(theta),) * k) for k in range(order + 1))
-    return jax.lax.fori_loop(0, filled, add_block, zeros)
+    return jax.lax.fori_loop(0, blocks.filled[0], add_block, zeros)
 
 
 def _differentiate(

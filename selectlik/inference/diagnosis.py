@@ -52,8 +52,8 @@ class Diagnosis:
         parameters, split = self.setup.bound.parameters, self.setup.bound.split
         strong = deterministic(self.setup, self.point)
         # The response's other coefficients grow in proportion to a slope that runs away.
-        carried = (np.arange(len(parameters.names)) >= split) & ~self.estimable & bool(strong)
-        return self._covariance_boundary | parameters.mask(strong) | carried
+        carried = (np.arange(len(parameters.names)) >= split) & bool(strong)
+        return self._covariance_boundary | (carried & self.setup.chart.free)
 
     @cached_property
     def infinite(self) -> np.ndarray:

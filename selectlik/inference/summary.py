@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from selectlik.inference.result import Fit
 
 _WIDTH = 96
+_HEADINGS = {
+    "estimate": "estimate",
+    "std_error": "std. error",
+    "conf_low": "95% low",
+    "conf_high": "95% high",
+}
 
 
 class Text(str):
@@ -95,12 +101,8 @@ def _attendance(fit: Fit) -> str:
 
 
 def _coefficients(fit: Fit) -> list[str]:
-    tidy = fit.tidy().set_index("term").rename_axis(None)
-    table = tidy[["estimate", "std_error", "conf_low", "conf_high"]].map(_number)
-    table.columns = ["estimate", "std. error", "95% low", "95% high"]
-    table["p"] = tidy["p_value"].map(_p_value)
+    table = _formatted(fit.tidy().set_index("term").rename_axis(None))
     table.loc[list(fit.fixed), "std. error"] = "fixed"
-    table.loc[tidy["estimate"].isna(), "estimate"] = "not estimable"
     means, split = len(fit.bound.outcome.coding.labels), fit.bound.split
     parts = {
         f"Mean of {fit.model.outcome.variable.text}, had everybody been seen": table.iloc[:means],
@@ -108,6 +110,17 @@ def _coefficients(fit: Fit) -> list[str]:
         "Dropout (a positive coefficient makes leaving more likely)": table.iloc[split:],
     }
     return [f"{title}\n{part.to_string()}" for title, part in parts.items() if len(part)]
+
+
+def estimand_text(table: pd.DataFrame) -> str:
+    labels = table.drop(columns=[*_HEADINGS, "p_value"])
+    return labels.join(_formatted(table)).to_string(index=False)
+
+
+def _formatted(table: pd.DataFrame) -> pd.DataFrame:
+    shown = table[list(_HEADINGS)].map(_number).rename(columns=_HEADINGS)
+    shown.loc[table["estimate"].isna(), "estimate"] = "not estimable"
+    return shown.assign(p=table["p_value"].map(_p_value))
 
 
 def _number(value: float) -> str:
@@ -127,8 +140,8 @@ def _notes(fit: Fit) -> str:
     if (check := fit.integration) is not None:
         notes.append(
             f"Unseen outcomes were integrated out with {check.nodes} nodes. Twice as many change the "
-            f"log-likelihood by {check.llf_error:.0e} and no estimate by more than "
-            f"{check.estimate_shift:.0e} standard errors."
+            f"log-likelihood by at most {max(check.llf_error, 1e-9):.0e} and no estimate by more "
+            f"than {max(check.estimate_shift, 1e-9):.0e} standard errors."
         )
     elif fit.bound.dependence:
         notes.append("Unseen outcomes were integrated out in closed form.")

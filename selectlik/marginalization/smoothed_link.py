@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from numpy.polynomial.hermite_e import herme2poly
 
 from selectlik.numerics.links import SATURATION, ExponentialTailLink
-from selectlik.numerics.quadrature import STRIDE, NodeTable, Rule
+from selectlik.numerics.quadrature import NodeTable, Rule
 from selectlik.numerics.special import LOG_2PI, NORMAL_TAIL, ndtr, normal_tail_ratio, polynomial
 
 Sums = list[jax.Array]
@@ -34,7 +34,7 @@ def _log_and_ratios(
     variance = jnp.maximum(variance, 0)
     gentle = variance <= link.gentle_slope**2
     gentle_scale, gentle_sums = _gauss_hermite(link, order, rule.gentle, gentle, mean, variance)
-    steep_scale, steep_sums = _mixture(order, rule.steep, ~gentle, mean, variance)
+    steep_scale, steep_sums = _mixture(order, rule, ~gentle, mean, variance)
     value, *derivatives = map(functools.partial(jnp.where, gentle), gentle_sums, steep_sums)
     log_value = jnp.where(gentle, gentle_scale, steep_scale) + jnp.log(value)
     return [log_value, *(derivative / value for derivative in derivatives)]
@@ -57,19 +57,10 @@ def _log_and_ratios_jvp(
 def _sum_over(table: NodeTable, needed: jax.Array, terms: Callable[..., Sums], zeros: Sums) -> Sums:
     """The loop is skipped, not masked, when no participant in a batch needs it."""
 
-    def add_stride(stride: jax.Array, sums: Sums) -> Sums:
-        nodes = jnp.asarray(table.rows)[stride]
-        for k in range(STRIDE):
-            sums = list(map(jnp.add, sums, terms(*nodes[k])))
-        return sums
+    def add_node(node: jax.Array, sums: Sums) -> Sums:
+        return list(map(jnp.add, sums, terms(*jnp.asarray(table.rows)[node])))
 
-    def unfinished(state: tuple[jax.Array, Sums]) -> jax.Array:
-        return state[0] < strides
-
-    strides = jnp.where(_any_in_batch(needed), table.strides, 0)
-    return jax.lax.while_loop(
-        unfinished, lambda state: (state[0] + 1, add_stride(*state)), (0 * strides, zeros)
-    )[1]
+    return jax.lax.fori_loop(0, jnp.where(_any_in_batch(needed), table.count, 0), add_node, zeros)
 
 
 @jax.custom_batching.custom_vmap
@@ -104,7 +95,7 @@ def _gauss_hermite(
 
 
 def _mixture(
-    order: int, table: NodeTable, needed: jax.Array, mean: jax.Array, variance: jax.Array
+    order: int, rule: Rule, needed: jax.Array, mean: jax.Array, variance: jax.Array
 ) -> tuple[jax.Array, Sums]:
     """A log scale and scaled sums. Each normal in the link's mixture averages in closed form.
 
@@ -112,8 +103,7 @@ def _mixture(
     """
     reflected = mean < -0.5 * variance
     centre = jnp.where(reflected, -mean - variance, mean)
-    _, _, locations, variances = jnp.moveaxis(jnp.asarray(table.rows), -1, 0)
-    highest = (centre - locations.min()) * jax.lax.rsqrt(variances.max() + variance)
+    highest = (centre - rule.extremes[0]) * jax.lax.rsqrt(rule.extremes[1] + variance)
     log_scale = -0.5 * jnp.where(highest < 0, highest, 0) ** 2
     rescale = jnp.exp(jnp.minimum(-log_scale, 0.5 * NORMAL_TAIL**2))
     hermite = [herme2poly([0] * k + [(-1) ** k]).tolist() for k in range(order)]
@@ -129,7 +119,7 @@ def _mixture(
         ]
         return [weight * term for term in (value, *slopes)]
 
-    sums = _sum_over(table, needed, terms, [0 * centre] * (order + 1))
+    sums = _sum_over(rule.steep, needed, terms, [0 * centre] * (order + 1))
     leibniz = [
         sum((-1) ** j * math.comb(k, j) * sums[j] for j in range(k + 1)) for k in range(order + 1)
     ]

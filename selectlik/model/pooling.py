@@ -19,8 +19,10 @@ from selectlik.marginalization.laws import GaussianLaw
 from selectlik.model.binding import BoundModel
 from selectlik.model.contribution import BLOCK_BUDGET, SPREAD_FROM, Contribution
 from selectlik.numerics.anchors import anchors_of, positions_among
+from selectlik.numerics.linalg import weighted_sum
 from selectlik.numerics.pytrees import Array, pytree
 from selectlik.outcomes.gaussian_kernel import Layout
+from selectlik.responses.bound_response import BoundResponse
 from selectlik.responses.kernel import Integrand, ResponseKernel
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 32, 4096
@@ -32,8 +34,10 @@ class Leavers:
 
     visit: Array
     count: Array
-    integrands: Integrand
+    features: Array
     positions: Array
+    #: With no member axis if all members share them, which makes their quadrature nodes shared.
+    loadings: Array
 
 
 @pytree
@@ -60,11 +64,12 @@ class StratumSum:
         if (leavers := stratum.leavers) is None:
             return total
 
-        def log_integral(integrand: Integrand, position: jax.Array) -> jax.Array:
-            law = GaussianLaw(position @ laws.mean, laws.covariance)
-            return own.log_integral(theta, leavers.visit, integrand, law)
+        def log_integral(features: Array, loadings: Array, position: Array) -> jax.Array:
+            law = GaussianLaw(laws.mean.T @ position, laws.covariance)
+            return own.log_integral(theta, leavers.visit, Integrand(features, loadings), law)
 
-        integrals = jax.vmap(log_integral, in_axes=-1)(leavers.integrands, leavers.positions)
+        each = jax.vmap(log_integral, in_axes=(-1, -1 if leavers.loadings.ndim > 2 else None, -1))
+        integrals = each(leavers.features, leavers.loadings, leavers.positions)
         return total + _sum_first(leavers.count, integrals)
 
 
@@ -88,7 +93,7 @@ class KnownSum:
 
 
 def _sum_first(count: Array, values: jax.Array) -> jax.Array:
-    return jnp.where(jnp.arange(len(values)) < count, values, 0).sum()
+    return weighted_sum(jnp.arange(len(values)) < count, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,17 +149,8 @@ class Pooling:
             anchors, leavers, repeats = anchors_of(values), None, 1
             weight = len(own) / anchors.shape[1]
             if response is not None:
-                visit = response.integrated_visit[own[0]]
-                leaving = slice(0 if visit < 0 else None)
-                arrays = (
-                    response.integrand(own[leaving]),
-                    positions_among(anchors, values[:, leaving]),
-                )
-                counts, chunks = _chunked(arrays, chunk)
-                leavers, repeats = (
-                    Leavers(np.full(len(counts), visit), counts, *chunks),
-                    len(counts),
-                )
+                leavers = _leavers(response, own, anchors, values, chunk)
+                repeats = len(leavers.count)
             layout = bound.outcome.layout(
                 bound.outcomes.seen, bound.latents, own[:1].repeat(repeats)
             )
@@ -178,6 +174,25 @@ class Pooling:
                     labels = np.full(len(counts), visit), np.full(len(counts), event)
                     pieces.append(KnownChunk(*labels, counts, features))
         return _joined(pieces)
+
+
+def _leavers(
+    response: BoundResponse,
+    members: np.ndarray,
+    anchors: np.ndarray,
+    values: np.ndarray,
+    chunk: int,
+) -> Leavers:
+    """One stratum's, which is a single empty chunk if it has no factor to integrate."""
+    visit = response.integrated_visit[members[0]]
+    leaving = slice(0 if visit < 0 else None)
+    integrand = response.integrand(members[leaving])
+    counts, (features, positions, loadings) = _chunked(
+        (integrand.features, positions_among(anchors, values[:, leaving]), integrand.loadings),
+        chunk,
+    )
+    loadings = loadings[:, :, 0] if response.has_common_loadings else loadings
+    return Leavers(np.full(len(counts), visit), counts, features, positions, loadings)
 
 
 def _keys(arrays: list[np.ndarray]) -> Any:

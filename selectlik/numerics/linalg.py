@@ -4,6 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from selectlik.numerics.pytrees import Array
+
+
+def weighted_sum(weights: Array, values: jax.Array) -> jax.Array:
+    """As a product, because XLA runs a sum, and all that feeds it, through a slower library."""
+    return weights.astype(values.dtype) @ values
+
 
 @jax.custom_jvp
 def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -9,23 +9,20 @@ from selectlik.numerics.pytrees import Array, pytree
 
 DEFAULT_NODES = 20
 MOST_NODES = 160
-#: Nodes summed in one pass of a loop; enough to hide the loop's overhead.
-STRIDE = 4
 
 
 @pytree
 class NodeTable:
-    """Rows of node attributes, cut into strides. Only the first `strides` are in use."""
+    """A row of attributes for each node. Only the first `count` are in use."""
 
     rows: Array
-    strides: Array
+    count: Array
 
     @classmethod
     def of(cls, *attributes: np.ndarray, capacity: int) -> "NodeTable":
-        """The first attribute is the weight, so that zero padding adds nothing."""
-        nodes = len(attributes[0])
-        padded = np.pad(np.stack(attributes, axis=1), ((0, capacity - nodes), (0, 0)))
-        return cls(padded.reshape(-1, STRIDE, len(attributes)), np.asarray(-(-nodes // STRIDE)))
+        count = len(attributes[0])
+        rows = np.pad(np.stack(attributes, axis=1), ((0, capacity - count), (0, 0)))
+        return cls(rows, np.asarray(count))
 
 
 @pytree
@@ -34,6 +31,8 @@ class Rule:
 
     gentle: NodeTable
     steep: NodeTable
+    #: The lowest location and the largest variance in the mixture.
+    extremes: Array
 
 
 @functools.cache
@@ -52,4 +51,5 @@ def rule_for(link: Link, nodes: int) -> Rule | None:
             mixture.variances,
             capacity=len(mixture.weights) // nodes * MOST_NODES,
         ),
+        np.array([mixture.locations.min(), mixture.variances.max()]),
     )

@@ -68,6 +68,12 @@ class BoundResponse:
         visits = [np.maximum(last_marked(cells) - lag, -1) for lag, cells in self.unseen.items()]
         return np.array(visits, np.int16).reshape(len(visits), self.integrated.shape[1])
 
+    @property
+    def has_common_loadings(self) -> bool:
+        """Whether the slopes on unseen outcomes depend on the visit alone."""
+        linear, features = self.formula.linear, self.design.features
+        return all(len(own) == 1 for own in features if any(each.factor in linear for each in own))
+
     def known_factors(self, members: np.ndarray) -> KnownFactors:
         present, event = self.known[:, members], self.events.happened[:, members]
         return KnownFactors(self.design.participants(members), present, event)

@@ -44,6 +44,5 @@ class ResponseKernel:
 
     def factor(self, psi: jax.Array, visit: Array, integrand: Integrand) -> EventFactor:
         by_feature = self.design.at(psi, visit)
-        return EventFactor(
-            integrand.features @ by_feature, integrand.loadings @ by_feature, self.link
-        )
+        offset, loadings = by_feature @ integrand.features, by_feature @ integrand.loadings.T
+        return EventFactor(offset, loadings, self.link)

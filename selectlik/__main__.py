@@ -1,0 +1,3 @@
+from selectlik.cli import main
+
+main()

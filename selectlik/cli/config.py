@@ -1,0 +1,115 @@
+"""A TOML config, as the same objects and arguments that Python users give."""
+
+import inspect
+import tomllib
+import types
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from selectlik import analysis, inference
+from selectlik.cli.cohort import Simulation
+from selectlik.errors import SelectlikError, unknown
+from selectlik.model import SelectionModel
+from selectlik.outcomes import Gaussian
+from selectlik.responses import Dropout, Ignorable
+
+FAMILIES = {"gaussian": Gaussian}
+MECHANISMS = {"dropout": Dropout, "ignorable": Ignorable}
+ESTIMANDS: dict[str, Callable] = {"means": analysis.means, "contrast": analysis.contrast}
+_SECTIONS = ("data", "outcome", "response", "fit", "simulate", *ESTIMANDS)
+
+
+@dataclass(frozen=True)
+class _Data:
+    #: Relative to the config's folder.
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    model: SelectionModel
+    data: Path | None
+    fit: dict[str, Any]
+    estimands: list[tuple[str, dict[str, Any]]]
+    simulation: Simulation | None
+
+
+def read_config(path: Path) -> Config:
+    try:
+        top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SelectlikError(f"Cannot read the config {path}: {error}") from None
+    sections = {name: top.pop(name) for name in _SECTIONS if name in top}
+    options = _arguments(SelectionModel, top, "the config", {"outcome", "response"}, _SECTIONS)
+    model = SelectionModel(
+        _component(sections, "outcome", "family", FAMILIES),
+        _component(sections, "response", "mechanism", MECHANISMS),
+        **options,
+    )
+
+    data = _arguments(_Data, sections.get("data", {}), "[data]").get("path")
+    estimands = [
+        (name, _arguments(function, table, f"[[{name}]]", {"fit", "level"}))
+        for name, function in ESTIMANDS.items()
+        for table in _tables(sections.get(name, []))
+    ]
+    simulation = None
+    if "simulate" in sections:
+        simulation = Simulation(**_arguments(Simulation, sections["simulate"], "[simulate]"))
+    return Config(
+        model,
+        None if data is None else path.parent / Path(data).expanduser(),
+        _arguments(inference.fit, sections.get("fit", {}), "[fit]", {"model", "data"}),
+        estimands,
+        simulation,
+    )
+
+
+def _tables(section: Any) -> list:
+    return section if isinstance(section, list) else [section]
+
+
+def _component(sections: dict[str, Any], name: str, key: str, kinds: dict[str, Any]) -> Any:
+    table = sections.get(name)
+    if not isinstance(table, dict) or not isinstance(table.get(key), str):
+        raise SelectlikError(
+            f"The config needs an [{name}] section with {key} = one of {list(kinds)}."
+        )
+    if (kind := table.pop(key)) not in kinds:
+        raise unknown(key, kind, kinds)
+    return kinds[kind](**_arguments(kinds[kind], table, f"[{name}]", also=[key]))
+
+
+def _arguments(
+    target: Callable,
+    table: Any,
+    where: str,
+    supplied: Collection[str] = (),
+    also: Collection[str] = (),
+) -> dict[str, Any]:
+    """The table, checked against the signature that it is for, so that the two cannot drift."""
+    if not isinstance(table, dict):
+        raise SelectlikError(f"{where} must be a section of the config.")
+    parameters = dict(inspect.signature(target).parameters)
+    known = {name: each for name, each in parameters.items() if name not in supplied}
+    for key, value in table.items():
+        if key not in known:
+            raise unknown(f"key in {where}:", key, [*known, *also])
+        if not _conforms(value, known[key].annotation):
+            expected = inspect.formatannotation(known[key].annotation).replace(
+                "collections.abc.", ""
+            )
+            raise SelectlikError(f"In {where}, {key} = {value!r} must be of type {expected}.")
+    for key, parameter in known.items():
+        if parameter.default is parameter.empty and key not in table:
+            raise SelectlikError(f"{where} needs a value for {key}.")
+    return table
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    if isinstance(annotation, types.UnionType):
+        return any(_conforms(value, each) for each in typing.get_args(annotation))
+    return annotation is Any or isinstance(value, typing.get_origin(annotation) or annotation)

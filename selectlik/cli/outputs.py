@@ -1,0 +1,60 @@
+"""What the commands write."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from selectlik.data.files import write_atomically
+from selectlik.inference import Fit
+from selectlik.inference.summary import estimand_text
+
+Estimands = list[tuple[str, pd.DataFrame]]
+
+
+def report(fit: Fit, estimands: Estimands) -> str:
+    titles = {"means": "Means", "contrast": "Contrast"}
+    outcome = fit.model.outcome.variable.text
+    tables = (
+        f"{titles[kind]} of {outcome} for the whole cohort\n{estimand_text(table)}"
+        for kind, table in estimands
+    )
+    return "\n\n".join([fit.summary(), *tables])
+
+
+def write_results(folder: Path, fit: Fit, estimands: Estimands) -> None:
+    results = {
+        "llf": fit.llf,
+        "converged": fit.converged,
+        "problems": fit.problems,
+        "params": fit.params.to_dict(),
+        "bse": fit.bse.to_dict(),
+        "fixed": fit.fixed,
+        "information": fit.information,
+        "nobs": fit.nobs,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "integration": fit.integration and dataclasses.asdict(fit.integration),
+        "estimands": [
+            {"kind": kind, "rows": table.to_dict("records")} for kind, table in estimands
+        ],
+    }
+    texts = {
+        "results.json": json.dumps(_finite(results), indent=2, ensure_ascii=False, default=str),
+        "summary.txt": report(fit, estimands),
+    }
+    for name, text in texts.items():
+        with write_atomically(folder / name) as draft:
+            draft.write_text(text + "\n", encoding="utf-8")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
