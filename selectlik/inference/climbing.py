@@ -19,6 +19,14 @@ def is_maximum(point: Point) -> bool:
     return point.concave and point.distance < ACCEPTED
 
 
+def _resolving(point: Point) -> float:
+    """A gradient small enough to tell the least curvature from none.
+
+    Beside a curved ridge, the curvature along it is not 0 but about as large as the gradient.
+    """
+    return 0.05 * max(np.abs(point.spectrum[0]).min(initial=np.inf), point.floor)
+
+
 @dataclass(frozen=True, eq=False)
 class Climber:
     """`report` hears the iterations taken and the log-likelihood reached, after each round."""
@@ -50,12 +58,14 @@ class Climber:
         point, idle = self.surface.inspect(theta, steps), 0
         while point.steps < self.most_steps and idle < _PATIENCE:
             theta = point.theta
-            if point.distance < TARGET:
+            if point.distance < TARGET and np.linalg.norm(point.gradient) < _resolving(point):
                 if point.concave:
                     break
                 theta = theta + 0.1 * self.surface.chart.directions @ point.spectrum[1][:, 0]
             most = min(self._round, self.most_steps - point.steps)
-            reached = self._ascend(theta, point.whitener, most, TARGET / 3)
+            steepest = np.abs(point.spectrum[0]).max(initial=point.floor)
+            tolerance = min(TARGET, _resolving(point) / np.sqrt(steepest))
+            reached = self._ascend(theta, point.whitener, most, tolerance / 3)
             idle = 0 if reached.value > point.value + ACCEPTED**2 else idle + 1
             if not reached.value > point.value - ACCEPTED:
                 break

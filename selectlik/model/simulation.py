@@ -133,7 +133,7 @@ def _absent_rows(
     keys = {panel.id_column: panel.ids[participants], panel.visit_column: panel.visits[visits]}
     added = pd.DataFrame({name: pd.Series(keys[name], dtype=frame[name].dtype) for name in keys})
     for key in keys:
-        groups = frame.drop(columns=added.columns).groupby(frame[key].array, observed=True)
+        groups = frame.drop(columns=added.columns).groupby(frame[key].to_numpy())
         constant = groups.first().loc[:, groups.nunique().max() <= 1]
         added = added.join(constant.reindex(keys[key]).reset_index(drop=True))
     for name, column in covariates.columns.items():

@@ -108,6 +108,9 @@ class JointCorrelations(Constraint):
     def complete(self, natural: np.ndarray, given: np.ndarray) -> np.ndarray:
         """Alternates between raising small eigenvalues and restoring the given correlations."""
         places = self.positions.ravel()
+        for candidate in (natural, natural := natural * given):
+            if np.isfinite(self._cholesky(candidate)).all():
+                return candidate
         for attempt in range(0 if given.all() else 500):
             values, vectors = np.linalg.eigh(self.matrix(natural))
             margin = 0.1 * 0.98**attempt
