@@ -37,7 +37,7 @@ class Simulation:
             raise SelectlikError(f"participants must give between 1 and {MOST_ROWS:,} rows.")
         rng = np.random.default_rng(abs(self.seed))
         own = {name: _draw(name, law, count, rng) for name, law in self.covariates.items()}
-        columns = {
+        columns: dict[Any, np.ndarray] = {
             model.id: np.arange(1, count + 1).repeat(len(visits)),
             model.visit: np.tile(visits, count),
             **{name: values.repeat(len(visits)) for name, values in own.items()},

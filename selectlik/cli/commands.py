@@ -92,7 +92,7 @@ def simulate(
 
 def _read(settings: Config, data: Path | None) -> pd.DataFrame | None:
     path, id_column = data or settings.data, settings.model.id
-    return path and read_table(path, text_columns=[id_column] if id_column else [])
+    return read_table(path, text_columns=[id_column] if id_column else []) if path else None
 
 
 @contextlib.contextmanager

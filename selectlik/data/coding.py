@@ -121,7 +121,7 @@ class Coding:
     def design(self, covariates: Covariates, needed: np.ndarray) -> Design:
         grids = {}
         for key, encoder in self.encoders.items():
-            cells = _Cells.of(encoder.expression, covariates, needed, needed.any(1))
+            cells = _Cells.of(encoder.expression, covariates, needed, np.asarray(needed.any(1)))
             grids[key] = cells.spread(encoder.encode(cells.table), covariates, needed)
         return Design.of(self.columns, grids, needed.shape)
 

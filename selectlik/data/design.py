@@ -32,11 +32,12 @@ class DesignMap:
     visit_part: Array
     membership: Array
 
-    def at(self, coefficients: jax.Array, visit: jax.Array) -> jax.Array:
+    def at(self, coefficients: jax.Array, visit: Array) -> jax.Array:
         """The coefficient of each feature at one visit."""
-        return self._by_visit(coefficients)[visit]
+        # A product, because the gradient of an index is a slow scatter.
+        return self._by_visit(coefficients).T @ (jnp.arange(len(self.visit_part)) == visit)
 
-    def predict(self, coefficients: jax.Array, features: jax.Array) -> jax.Array:
+    def predict(self, coefficients: jax.Array, features: Array) -> jax.Array:
         """The linear predictor at every visit, from one participant's `Design.participants`."""
         by_visit = self._by_visit(coefficients)
         visits, count = by_visit.shape

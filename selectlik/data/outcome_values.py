@@ -1,5 +1,6 @@
 """The outcome column on the grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from selectlik.data.formulas import learn
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, listing
 
-_INVERSES = {
+_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "v0": lambda values: values,
     "log(v0)": np.exp,
     "log2(v0)": np.exp2,

@@ -44,9 +44,9 @@ class Panel:
     def locate(self, cells: np.ndarray) -> str:
         """Where the marked cells are, in the user's terms."""
         participants, visits = np.nonzero(np.broadcast_to(cells, self.rows.shape).T)
-        return listing(map(self._describe, visits, participants), len(visits), limit=4)
+        return listing(map(self._describe, visits.flat, participants.flat), len(visits), limit=4)
 
-    def _describe(self, visit: int, participant: int) -> str:
+    def _describe(self, visit: np.integer, participant: np.integer) -> str:
         row = self.rows[visit, participant]
         where = "no row" if row < 0 else f"row {self.frame.index[row]}"
         if self.id_column is None:

@@ -18,7 +18,7 @@ _SMALLEST_CAPACITY = 32
 class Kernel(Protocol):
     """A pytree that maps parameters and one item to a scalar."""
 
-    def __call__(self, theta: jax.Array, item: Any) -> jax.Array: ...
+    def __call__(self, theta: jax.Array, item: Any, /) -> jax.Array: ...
 
 
 @pytree
@@ -68,8 +68,8 @@ def pack(items: Any, block_size: int, *, spread: bool, capacity: int | None = No
     count = jax.tree.leaves(items)[0].shape[-1]
     devices = jax.local_devices() if spread else jax.local_devices()[:1]
     capacity = capacity or bucket(max(_SMALLEST_CAPACITY, -(-count // (block_size * len(devices)))))
-    order = np.arange(capacity * len(devices) * block_size).reshape(capacity, len(devices), -1)
-    order = order.swapaxes(0, 1).reshape(-1, block_size)
+    turns = np.arange(capacity * len(devices) * block_size).reshape(capacity, len(devices), -1)
+    order = turns.swapaxes(0, 1).reshape(-1, block_size)
     present = order < count
     order = np.where(present, order, 0)
 

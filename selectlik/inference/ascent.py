@@ -4,6 +4,7 @@ The loop evaluates the likelihood in one place only. optax's own line search wou
 times, and compiling is most of a small fit's cost.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from selectlik.engine.summation import Total
+from selectlik.inference.compilation import OPTIONS
 
 _MEMORY = 12
 _SUFFICIENT_RISE = 1e-4
@@ -30,12 +32,12 @@ class _State(NamedTuple):
     best: Ascent
     position: jax.Array
     direction: jax.Array
-    backtracks: jax.Array
+    backtracks: jax.Array | int
     memory: Any
     finished: jax.Array
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options=OPTIONS)
 def ascend(
     total: Total,
     origin: jax.Array,

@@ -90,7 +90,7 @@ class Climber:
         return self.climb(reached.theta, reached.steps)
 
     def off_plateau(self, point: Point) -> Point:
-        """A gradient also vanishes far out on a log or tanh scale, so such a stop is tried again."""
+        """A gradient also vanishes far out on a log or tanh scale, so such a stop is retried."""
         inland = self.inland(point)
         if (
             point.steps >= self.most_steps

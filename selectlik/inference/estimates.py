@@ -6,13 +6,14 @@ import jax
 import numpy as np
 import pandas as pd
 
+from selectlik.inference.compilation import OPTIONS
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import BoundModel
 from selectlik.numerics.constraints import Constraint, constrain
 from selectlik.outcomes.gaussian_kernel import GaussianKernel, Timing
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=OPTIONS)
 def _describe(
     constraints: tuple[Constraint, ...],
     split: int,

@@ -57,7 +57,8 @@ def _header(fit: Fit) -> str:
             "Outcome": fit.model.outcome.describe(),
             "Response": fit.model.response.describe(),
             "Assumes": _assumption(fit),
-            "Data": f"{fit.nobs:,} participants; {seen:,} of {due:,} due outcomes seen ({seen / due:.1%})",
+            "Data": f"{fit.nobs:,} participants; "
+            f"{seen:,} of {due:,} due outcomes seen ({seen / due:.1%})",
             "Fit": f"log-likelihood {fit.llf:.3f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}, "
             f"{fit.parameter_count} parameters",
             "Converged": f"{verdict}, after {fit.iterations} iterations",
@@ -69,9 +70,9 @@ def _assumption(fit: Fit) -> str:
     response, name = fit.bound.response, fit.model.outcome.variable.text
     if fit.informative:
         return (
-            f"Missing not at random (MNAR): leaving depends on the unseen value of {name}. What the "
-            "data say about that rests on the outcome being normal, which they cannot confirm, so "
-            "compare with fits that fix the slope."
+            f"Missing not at random (MNAR): leaving depends on the unseen value of {name}. What "
+            "the data say about that rests on the outcome being normal, which they cannot confirm, "
+            "so compare with fits that fix the slope."
         )
     if response is not None:
         psi = fit.working_params.iloc[fit.bound.split :]
@@ -139,9 +140,9 @@ def _notes(fit: Fit) -> str:
     ]
     if (check := fit.integration) is not None:
         notes.append(
-            f"Unseen outcomes were integrated out with {check.nodes} nodes. Twice as many change the "
-            f"log-likelihood by at most {max(check.llf_error, 1e-9):.0e} and no estimate by more "
-            f"than {max(check.estimate_shift, 1e-9):.0e} standard errors."
+            f"Unseen outcomes were integrated out with {check.nodes} nodes. Twice as many change "
+            f"the log-likelihood by at most {max(check.llf_error, 1e-9):.0e} and no estimate by "
+            f"more than {max(check.estimate_shift, 1e-9):.0e} standard errors."
         )
     elif fit.bound.dependence:
         notes.append("Unseen outcomes were integrated out in closed form.")

@@ -1,14 +1,15 @@
 """The log-likelihood over the free parameters, in units that do not depend on the data's."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import jax
 import numpy as np
 
 from selectlik.engine.summation import Total
 from selectlik.inference.ascent import Ascent, ascend
+from selectlik.inference.compilation import OPTIONS
 
 #: A direction is flat if each participant adds less curvature than this, in natural units.
 FLAT = 1e-8
@@ -53,17 +54,17 @@ class Point:
     floor: float
     steps: int
 
-    @cached_property
+    @functools.cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.eigh(self.information)
 
-    @cached_property
+    @functools.cached_property
     def flat(self) -> np.ndarray:
         """Columns that span the directions about which the data say nothing."""
         values, vectors = self.spectrum
         return vectors[:, np.abs(values) <= self.floor]
 
-    @cached_property
+    @functools.cached_property
     def whitener(self) -> np.ndarray:
         return whiten(*self.spectrum, self.floor)
 
@@ -81,7 +82,7 @@ def whiten(values: np.ndarray, vectors: np.ndarray, floor: float) -> np.ndarray:
     return vectors / np.sqrt(np.maximum(np.abs(values), floor))
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options=OPTIONS)
 def curvature(total: Total, theta: jax.Array, directions: jax.Array) -> tuple[jax.Array, ...]:
     return total.derivatives(theta, 2, directions)
 

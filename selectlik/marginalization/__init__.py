@@ -1,1 +1,1 @@
-"""Laws of unseen values, factors that depend on them, and the expectation of one under the other."""
+"""Laws of unseen values, factors that depend on them, and expectations of those factors."""

@@ -35,7 +35,7 @@ def _log_and_ratios(
     gentle = variance <= link.gentle_slope**2
     gentle_scale, gentle_sums = _gauss_hermite(link, order, rule.gentle, gentle, mean, variance)
     steep_scale, steep_sums = _mixture(order, rule, ~gentle, mean, variance)
-    value, *derivatives = map(functools.partial(jnp.where, gentle), gentle_sums, steep_sums)
+    value, *derivatives = _select(gentle, gentle_sums, steep_sums)
     log_value = jnp.where(gentle, gentle_scale, steep_scale) + jnp.log(value)
     return [log_value, *(derivative / value for derivative in derivatives)]
 
@@ -52,6 +52,10 @@ def _log_and_ratios_jvp(
     ]
     ratio_changes = [changes[k] - results[k] * changes[0] for k in range(1, order + 1)]
     return results[: order + 1], [changes[0], *ratio_changes]
+
+
+def _select(condition: jax.Array, if_true: list, if_false: Sums) -> Sums:
+    return [jnp.where(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
 def _sum_over(table: NodeTable, needed: jax.Array, terms: Callable[..., Sums], zeros: Sums) -> Sums:
@@ -124,4 +128,4 @@ def _mixture(
         sum((-1) ** j * math.comb(k, j) * sums[j] for j in range(k + 1)) for k in range(order + 1)
     ]
     log_scale += jnp.where(reflected, mean + 0.5 * variance, 0)
-    return log_scale, list(map(functools.partial(jnp.where, reflected), leibniz, sums))
+    return log_scale, _select(reflected, leibniz, sums)

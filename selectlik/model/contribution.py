@@ -44,7 +44,7 @@ class Contribution:
     def of(cls, bound: BoundModel, nodes: int) -> "Contribution":
         response = bound.response
         rule = rule_for(response.link, nodes) if response and response.unseen else None
-        return cls(bound.outcome.kernel, response and response.kernel, rule, bound.split)
+        return cls(bound.outcome.kernel, response.kernel if response else None, rule, bound.split)
 
     def __call__(self, theta: jax.Array, own: Participant) -> jax.Array:
         total, law = self.outcome.condition(theta[: self.split], own.layout, own.values)
@@ -73,12 +73,12 @@ def participants_part(
     participants = Participant(
         layout=bound.outcome.layout(bound.outcomes.seen, bound.latents, members),
         values=bound.outcome.values(bound.outcomes, members),
-        known=response and response.known_factors(members),
-        visit=integrated and integrated.integrated_visit[members],
-        integrand=integrated and integrated.integrand(members),
+        known=response.known_factors(members) if response else None,
+        visit=integrated.integrated_visit[members] if integrated else None,
+        integrand=integrated.integrand(members) if integrated else None,
     )
     width = bound.outcome.form.workspace + len(participants.values)
     size = power_of_two_below(min(BLOCK_BUDGET / width, max(128, bound.count / 4)))
-    capacity = like and like.blocks.capacity
+    capacity = like.blocks.capacity if like else None
     blocks = pack(participants, size, spread=bound.count >= SPREAD_FROM, capacity=capacity)
     return Part(kernel, blocks, 0, len(bound.parameters.names))

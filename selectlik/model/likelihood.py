@@ -58,9 +58,7 @@ class LogLikelihood:
     def ids(self) -> pd.Index:
         traced = isinstance(self._fingerprint, jax.core.Tracer)
         if traced or not np.array_equal(self._fingerprint, self._roster.fingerprint):
-            raise SelectlikError(
-                "ids do not pass through jit. Read them from the original likelihood."
-            )
+            raise SelectlikError("ids do not pass through jit. Read them from the original.")
         return self._roster.ids
 
     @property

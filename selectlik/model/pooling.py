@@ -56,8 +56,9 @@ class StratumSum:
 
     def __call__(self, theta: jax.Array, stratum: Stratum) -> jax.Array:
         own = self.contribution
-        at_anchors: Any = jax.vmap(
-            own.outcome.condition, in_axes=(None, None, -1), out_axes=(0, GaussianLaw(0, None))
+        law_axes: Any = (0, None)
+        at_anchors = jax.vmap(
+            own.outcome.condition, in_axes=(None, None, -1), out_axes=(0, GaussianLaw(*law_axes))
         )
         log_densities, laws = at_anchors(theta[: own.split], stratum.layout, stratum.anchors)
         total = stratum.weight * log_densities.sum()
@@ -161,8 +162,8 @@ class Pooling:
     def _known(self, members: np.ndarray, chunk: int) -> KnownChunk:
         response = self.bound.response
         assert response is not None
-        pieces = []
-        for visit in np.flatnonzero(response.events.modelled):
+        pieces: list[KnownChunk] = []
+        for visit in np.flatnonzero(response.events.modelled).tolist():
             known, happened = (
                 response.known[visit, members],
                 response.events.happened[visit, members],

@@ -66,10 +66,13 @@ def simulate(
     outcome_key, response_key = jax.random.split(jax.random.key(seed))
     drawn = outcome.draw(values.take(outcome.names, outcome.constraints), outcome_key) * panel.due
 
-    seen, own_columns = covariates.seen if covariates.seen.any() else panel.due, {}
+    seen = covariates.seen if covariates.seen.any() else panel.due
+    own_columns: dict[str, pd.Series] = {}
     if isinstance(model.response, Dropout):
         everything = OutcomeValues(drawn, panel.due)
-        response = model.response.bind(covariates, variable, everything, fitted and fitted.response)
+        response = model.response.bind(
+            covariates, variable, everything, fitted.response if fitted else None
+        )
         psi = values.take(response.names, [Real(len(response.names))])
         seen, own_columns = model.response.draw(response, psi, response_key, covariates.seen)
     values.check_all_taken()

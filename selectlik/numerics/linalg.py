@@ -48,6 +48,6 @@ def triangle(columns: np.ndarray) -> np.ndarray:
     piece = max(1024, 8 * width)
     whole = count // piece * piece
     pieces = columns[:, :whole].reshape(width, -1, piece).transpose(1, 2, 0)
-    reduced = np.linalg.qr(pieces, mode="r").reshape(-1, width) if whole else np.zeros((0, width))
+    reduced = np.asarray(np.linalg.qr(pieces, mode="r")).reshape(-1, width)
     rest = np.concatenate([reduced, columns[:, whole:].T, np.zeros((width, width))])
-    return np.linalg.qr(rest, mode="r")
+    return np.asarray(np.linalg.qr(rest, mode="r"))

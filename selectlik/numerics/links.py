@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import special
 
+from selectlik.numerics.pytrees import Array
 from selectlik.numerics.special import log_expit, log_ndtr, polynomial
 
 #: Past this distance from 0, a link with an exponential tail equals its asymptote in float64.
@@ -21,7 +22,7 @@ class Link(ABC):
     spread: float
 
     @abstractmethod
-    def log_probability(self, index: jax.Array, event: jax.Array) -> jax.Array:
+    def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         """log F(index) where `event` is true, and log(1 - F(index)) elsewhere."""
 
     @abstractmethod
@@ -62,7 +63,7 @@ class ExponentialTailLink(Link):
 class Probit(Link):
     spread = 1.0
 
-    def log_probability(self, index: jax.Array, event: jax.Array) -> jax.Array:
+    def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         return log_ndtr(jnp.where(event, 1, -1) * index)
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
@@ -74,7 +75,7 @@ class Logit(ExponentialTailLink):
     spread = math.pi / math.sqrt(3)
     gentle_slope = 1.0
 
-    def log_probability(self, index: jax.Array, event: jax.Array) -> jax.Array:
+    def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         return log_expit(jnp.where(event, 1, -1) * index)
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
@@ -102,7 +103,7 @@ class ComplementaryLogLog(ExponentialTailLink):
     spread = math.pi / math.sqrt(6)
     gentle_slope = 0.5
 
-    def log_probability(self, index: jax.Array, event: jax.Array) -> jax.Array:
+    def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         inside = jnp.clip(index, -SATURATION, SATURATION)
         happens = jnp.log(-jnp.expm1(-jnp.exp(inside))) + jnp.minimum(index + SATURATION, 0)
         return jnp.where(event, happens, -jnp.exp(jnp.where(event, 0, index)))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from selectlik.numerics.pytrees import Array
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -15,7 +14,7 @@ NORMAL_TAIL = -20.0
 _TAIL_SERIES = [(-1.0) ** k * math.prod(range(1, 2 * k + 2, 2)) for k in range(9)]
 
 
-def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+def polynomial(coefficients: Sequence, x: jax.Array) -> jax.Array:
     """Horner's rule, unrolled so that it fuses. The constant comes first."""
     result = jnp.full_like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
@@ -47,7 +46,7 @@ def log_ndtr(x: jax.Array) -> jax.Array:
 
 
 @log_ndtr.defjvp
-def _log_ndtr_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Array, Array]:
+def _log_ndtr_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple:
     return log_ndtr(*primals), _inverse_mills(*primals)[0] * tangents[0]
 
 
@@ -78,7 +77,7 @@ def log_expit(x: jax.Array) -> jax.Array:
 
 
 @log_expit.defjvp
-def _log_expit_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Array, Array]:
+def _log_expit_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple:
     return log_expit(*primals), _expit_pair(*primals)[1] * tangents[0]
 
 

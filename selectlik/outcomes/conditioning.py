@@ -1,5 +1,7 @@
 """Gaussian residuals, some of them seen: their log density, and the law of chosen unseen ones."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,43 +42,55 @@ def by_filtering(
 
     The state is the standardised serial residual (if there is one), the random effects, and a
     slot for each latent, which takes a copy of its visit's residual and is updated from then on.
+    It is held as scalars, because a small array under vmap would be the innermost loop.
     """
     structure = covariance.structure
     assert isinstance(structure, MarkovStructure)
-    serial, latents = int(not isinstance(structure, Independent)), len(wanted)
-    loadings = jnp.concatenate([covariance.sigma[None][:serial], covariance.effects, 0 * wanted])
-    size = len(loadings)
-    is_serial = np.arange(size) < serial
+    serial = int(not isinstance(structure, Independent))
+    loadings = [*[covariance.sigma] * serial, *covariance.effects]
     noise = covariance.error_variance + (1 - serial) * covariance.sigma**2
-    slots = jnp.pad(wanted, ((size - latents, 0), (0, 0)))
+    first, size = len(loadings), len(loadings) + len(wanted)
+    pairs = list(itertools.combinations_with_replacement(range(size), 2))
 
     def step(state: tuple, visit: tuple) -> tuple[tuple, None]:
-        mean, spread, log_density = state
-        residual, is_seen, carry, loading, noise, slot = visit
+        mean, spread, log_density = list(state[0]), dict(state[1]), state[2]
+        residual, is_seen, carry, loading, noise, slots = visit
         if serial:
-            kept = jnp.where(is_serial, carry, 1)
-            mean = kept * mean
-            spread = kept[:, None] * spread * kept + np.diag(is_serial) * (1 - carry * carry)
-        across = (spread * loading).sum(1)
-        predicted, variance = (loading * mean).sum(), (loading * across).sum() + noise
-        if latents:
-            mean += slot * predicted
-            spread += slot[:, None] * (across + variance * slot) + across[:, None] * slot
+            mean[0] *= carry
+            spread.update({(0, j): carry * spread[0, j] for j in range(size)})
+            spread[0, 0] = carry * spread[0, 0] + (1 - carry * carry)
+        across = [
+            sum(spread[min(i, j), max(i, j)] * loading[j] for j in range(first))
+            for i in range(size)
+        ]
+        predicted = sum(loading[j] * mean[j] for j in range(first))
+        variance = sum(loading[j] * across[j] for j in range(first)) + noise
+        for j, slot in enumerate(slots, first):
+            mean[j] += slot * predicted
+            for i in range(size):
+                spread[min(i, j), max(i, j)] += slot * (variance if i == j else across[i])
         divisor, surprise = jnp.where(is_seen, variance, 1), residual - predicted
-        gain = jnp.where(is_seen, across / divisor, 0)
-        term = jnp.where(is_seen, surprise * surprise / divisor + jnp.log(divisor) + LOG_2PI, 0)
-        return (
-            mean + gain * surprise,
-            spread - gain[:, None] * across,
-            log_density - term / 2,
-        ), None
+        precision = is_seen / divisor
+        mean = [mean[i] + across[i] * (precision * surprise) for i in range(size)]
+        spread = {(i, j): spread[i, j] - across[i] * across[j] * precision for i, j in pairs}
+        log_density -= 0.5 * (
+            precision * surprise * surprise + jnp.log(divisor) + is_seen * LOG_2PI
+        )
+        return (mean, spread, log_density), None
 
-    prior = jnp.pad(covariance.effects_covariance, (serial, latents)) + np.diag(is_serial)
+    prior = jnp.pad(covariance.effects_covariance, (serial, len(wanted)))
+    prior += np.diag(np.arange(size) < serial)
+    start = [0.0] * size, {pair: prior[pair] for pair in pairs}, jnp.zeros(())
     carry = structure.carry(covariance.serial, covariance.gaps)
-    visits = (residuals, seen, carry, loadings.T, noise, slots.T)
-    (mean, spread, log_density), _ = jax.lax.scan(step, (jnp.zeros(size), prior, 0.0), visits)
-    first = size - latents
-    return log_density, GaussianLaw(mean[first:], spread[first:, first:])
+    visits = residuals, seen, carry, loadings, noise, list(wanted)
+    (mean, spread, log_density), _ = jax.lax.scan(
+        jax.checkpoint(step, prevent_cse=False), start, visits
+    )
+    latents = range(first, size)
+    matrix = [[spread[min(i, j), max(i, j)] for i in latents] for j in latents]
+    return log_density, GaussianLaw(
+        jnp.array(mean[first:]), jnp.array(matrix).reshape(2 * [len(wanted)])
+    )
 
 
 def draw(covariance: Covariance, key: jax.Array) -> jax.Array:
@@ -91,7 +105,7 @@ def draw(covariance: Covariance, key: jax.Array) -> jax.Array:
             return (carry * previous + jnp.sqrt(1 - carry * carry) * shock,) * 2
 
         carry = structure.carry(covariance.serial, covariance.gaps).at[0].set(0)
-        serial = jax.lax.scan(step, 0.0, (carry, shocks))[1]
+        serial = jax.lax.scan(step, jnp.zeros(()), (carry, shocks))[1]
     else:
         serial = _root(structure.matrix(covariance.serial, covariance.gaps)) @ shocks
     residuals = covariance.sigma * serial + jnp.sqrt(covariance.error_variance) * errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from selectlik.numerics.constraints import (
     constrain,
     spans,
 )
-from selectlik.numerics.pytrees import pytree, static
+from selectlik.numerics.pytrees import Array, pytree, static
 from selectlik.outcomes.structures import MarkovStructure, Structure, Unstructured
 
 
@@ -111,7 +112,7 @@ class CovarianceForm:
         return np.tile(np.concatenate(values), self.group_count)
 
     def evaluate(
-        self, theta: jax.Array, group: jax.Array | None, gaps: jax.Array | None, effects: jax.Array
+        self, theta: jax.Array, group: Array | None, gaps: Any, effects: Any
     ) -> Covariance:
         constraints = self._group_constraints
         if group is None:

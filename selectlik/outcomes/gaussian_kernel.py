@@ -46,7 +46,7 @@ class GaussianKernel:
         return self.form.evaluate(theta[len(self.design.membership) :], group, gaps, effects)
 
     def condition(
-        self, theta: jax.Array, layout: Layout, values: jax.Array
+        self, theta: jax.Array, layout: Layout, values: Array
     ) -> tuple[jax.Array, GaussianLaw]:
         """The log density of the seen outcomes, and the law of the latents given them."""
         visits = len(layout.seen)

@@ -1,6 +1,5 @@
 """A regression of response events on covariates and outcomes, tied to a cohort."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -89,8 +88,8 @@ class BoundResponse:
             loading[has_latent] = self.design.cells(visits, members, weights)[has_latent]
         return Integrand(self.design.cells(visits, members), loadings)
 
-    def regression(self, target: Callable[[int, np.ndarray], np.ndarray]) -> Regression:
-        """Of target(visit, members) on the features at risk, an unseen outcome taken as typical."""
+    def regression(self, target: np.ndarray) -> Regression:
+        """Of a grid of targets on the features at risk, an unseen outcome taken as typical."""
         seen = self.outcomes.seen
         typical = self.outcomes.values.sum() / seen.sum()
 
@@ -99,13 +98,13 @@ class BoundResponse:
             integrand = self.integrand(lacking)
             filled = integrand.features + typical * integrand.loadings.sum(0)
             features = np.concatenate([self.design.cells(t, known), filled], axis=1)
-            return features, target(t, np.concatenate([known, lacking]))
+            return features, target[t, np.concatenate([known, lacking])]
 
         return Regression.of(self.design, map(visit, range(len(seen))))
 
     @cached_property
     def _constant_regression(self) -> Regression:
-        return self.regression(lambda _, members: np.ones(len(members)))
+        return self.regression(self.events.at_risk)
 
     @cached_property
     def uses_outcome(self) -> np.ndarray:

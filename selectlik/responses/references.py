@@ -95,7 +95,7 @@ def read_formula(formula: str, outcome: Expression) -> ResponseFormula:
 
     def recognise(node: ast.expr) -> str | None:
         reference = _reference(node, outcome)
-        return reference and references.setdefault(reference.name, reference).name
+        return references.setdefault(reference.name, reference).name if reference else None
 
     terms = terms_of(formula, one_sided=True, recognise=recognise)
     if not terms:

@@ -27,7 +27,7 @@ def find_separation(response: BoundResponse, free: np.ndarray) -> Separation:
     for label, cells in _one_sided_cells(response):
         if settled[cells].all():
             continue
-        indicator = response.regression(lambda t, members, cells=cells: cells[t, members] * 1.0)
+        indicator = response.regression(cells)
         direction, squares = indicator.solve(free & ~response.uses_outcome)
         if squares.sum() < 1e-8:
             always = happened[cells].any()

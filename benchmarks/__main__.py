@@ -1,0 +1,103 @@
+"""Print the speed ratios, and write them with the hardware and versions as JSON."""
+
+import argparse
+import json
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+import jax
+
+from benchmarks import workloads
+from benchmarks.processes import command, measure, peer
+
+#: The work, the measurements behind it, and the figure in words.
+Row = tuple[str, dict, str]
+
+
+def _agree(ours: dict, theirs: dict) -> None:
+    if not math.isclose(ours["value"], theirs["value"], rel_tol=1e-7):
+        raise SystemExit(f"The answers differ, so the times mean nothing: {ours} and {theirs}")
+
+
+def _against(name: str, ours: dict, theirs: dict | None) -> str:
+    if theirs is None:
+        return f"{ours['seconds']:.3g} s ({name} is not installed)"
+    ratio = theirs["seconds"] / ours["seconds"]
+    return f"{ours['seconds']:.3g} s, {ratio:.1f}x faster than {name} ({theirs['seconds']:.3g} s)"
+
+
+def large_cohort(size: int) -> Iterator[Row]:
+    plain = measure("plain", size)
+    for devices in (1, 2) if jax.default_backend() == "cpu" else (1,):
+        ours = measure("gradient", size, devices)
+        _agree(ours, plain)
+        work = f"value and gradient, {size:,}, {devices} device(s)"
+        yield work, {"selectlik": ours, "plain_jax": plain}, _against("plain JAX", ours, plain)
+    ours = measure("first_fit", size)
+    cost = f"{ours['seconds']:.3g} s, {ours['seconds'] / plain['seconds']:.1f} plain gradients"
+    yield f"first fit, {size:,}", ours, f"{cost}, {ours['bytes'] / 1e9:.2f} GB beyond the frame"
+
+
+def ignorable(size: int) -> Iterator[Row]:
+    ours, mmrm = measure("ignorable_fit", size), peer("mmrm", workloads.dropout(size), 1)
+    if mmrm:
+        _agree(ours, mmrm)
+    yield (
+        f"Ignorable fit, {size:,}",
+        {"selectlik": ours, "mmrm": mmrm},
+        _against("mmrm", ours, mmrm),
+    )
+
+
+def small_trial(size: int) -> Iterator[Row]:
+    frame = workloads.dropout(size)
+    ours, mmrm = measure("refits", size), peer("mmrm", frame, 5)
+    figure = f"{_against('mmrm', ours, mmrm)}, {ours['compilations']} compilations"
+    yield f"Dropout refit, about {size}", {"selectlik": ours, "mmrm": mmrm}, figure
+    times = command(frame)
+    yield f"command, {size}", times, "{cold:.1f} s cold, {cached:.1f} s cached".format(**times)
+
+
+def _machine() -> dict:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    packages = ("selectlik", "jax", "jaxlib", "optax", "numpy", "pandas", "formulaic")
+    return {
+        "processor": model[1] if model else platform.processor(),
+        "cores": os.cpu_count(),
+        "device": jax.devices()[0].device_kind,
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": {"python": platform.python_version()}
+        | {p: metadata.version(p) for p in packages},
+    }
+
+
+SUITES = {large_cohort: 1_000_000, ignorable: 100_000, small_trial: 300}
+
+
+def main() -> None:
+    names = [suite.__name__ for suite in SUITES]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--quick", action="store_true", help="at most 10,000 participants")
+    parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
+    arguments = parser.parse_args()
+    # The measurements run in other processes, which need the GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    results = {}
+    for suite, size in SUITES.items():
+        if suite.__name__ in arguments.only:
+            for work, measurements, figure in suite(min(size, 10_000) if arguments.quick else size):
+                print(f"{work:48}{figure}", flush=True)
+                results[work] = measurements | {"figure": figure}
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    arguments.out.write_text(json.dumps({"machine": _machine(), "results": results}, indent=2))
+    print(f"Wrote {arguments.out}")
+
+
+main()
