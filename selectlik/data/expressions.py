@@ -9,6 +9,7 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ class _Renamer:
             self._check_function(node.func)
         elif not isinstance(node, _SYNTAX):
             raise self._refusal(ast.unparse(node))
-        fields = {
+        fields: dict[str, Any] = {
             key: value if key == "func" else self._visit_field(value)
             for key, value in ast.iter_fields(node)
         }

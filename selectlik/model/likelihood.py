@@ -89,8 +89,8 @@ class LogLikelihood:
             )
         if theta.dtype != jnp.float64:
             raise SelectlikError(
-                f"The parameters are {theta.dtype}, not float64. Enable float64 before making them, "
-                "and around every jit or grad."
+                f"The parameters are {theta.dtype}, not float64. Enable float64 before making "
+                "them, and around every jit or grad."
             )
         return theta
 

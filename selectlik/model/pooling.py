@@ -61,7 +61,7 @@ class StratumSum:
             own.outcome.condition, in_axes=(None, None, -1), out_axes=(0, GaussianLaw(*law_axes))
         )
         log_densities, laws = at_anchors(theta[: own.split], stratum.layout, stratum.anchors)
-        total = stratum.weight * log_densities.sum()
+        total = jnp.multiply(stratum.weight, log_densities.sum())
         if (leavers := stratum.leavers) is None:
             return total
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-
 LOG_2PI = math.log(2 * math.pi)
 
 #: Below this point, nine terms of the normal tail's asymptotic series are exact in float64.

@@ -54,7 +54,7 @@ class GaussianKernel:
         wanted = (layout.latents[:, None] == jnp.arange(visits)).astype(mean.dtype)
         covariance = self.covariance(theta, layout.group, layout.timing)
         log_density, law = conditioning.condition(
-            covariance, values[:visits] - mean, jnp.asarray(layout.seen), wanted
+            covariance, jnp.subtract(values[:visits], mean), jnp.asarray(layout.seen), wanted
         )
         return log_density, GaussianLaw(law.mean + wanted @ mean, law.covariance)
 
