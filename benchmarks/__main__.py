@@ -31,20 +31,38 @@ def _against(name: str, ours: dict, theirs: dict | None) -> str:
     return f"{ours['seconds']:.3g} s, {ratio:.1f}x faster than {name} ({theirs['seconds']:.3g} s)"
 
 
+def _device_counts() -> tuple[int, ...]:
+    return (1, 2) if jax.default_backend() == "cpu" else (1,)
+
+
+def _in_plain_gradients(workload: str, size: int) -> Iterator[Row]:
+    plain = measure("plain", "dropout", size)
+    for devices in _device_counts():
+        ours = measure("gradient", workload, size, devices)
+        figure = (
+            f"{ours['seconds']:.3g} s, {ours['seconds'] / plain['seconds']:.2f} plain gradients"
+        )
+        work = f"{workload} gradient, {size:,}, {devices} device(s)"
+        yield work, {"selectlik": ours, "plain_jax": plain}, figure
+
+
 def large_cohort(size: int) -> Iterator[Row]:
-    plain = measure("plain", size)
-    for devices in (1, 2) if jax.default_backend() == "cpu" else (1,):
-        ours = measure("gradient", size, devices)
+    plain = measure("plain", "dropout", size)
+    for devices in _device_counts():
+        ours = measure("gradient", "dropout", size, devices)
         _agree(ours, plain)
         work = f"value and gradient, {size:,}, {devices} device(s)"
         yield work, {"selectlik": ours, "plain_jax": plain}, _against("plain JAX", ours, plain)
-    ours = measure("first_fit", size)
+    ours = measure("first_fit", "dropout", size)
     cost = f"{ours['seconds']:.3g} s, {ours['seconds'] / plain['seconds']:.1f} plain gradients"
     yield f"first fit, {size:,}", ours, f"{cost}, {ours['bytes'] / 1e9:.2f} GB beyond the frame"
 
 
 def ignorable(size: int) -> Iterator[Row]:
-    ours, mmrm = measure("ignorable_fit", size), peer("mmrm", workloads.dropout(size), 1)
+    ours, mmrm = (
+        measure("compiled_fit", "ignorable", size),
+        peer("mmrm", workloads.dropout(size), 1),
+    )
     if mmrm:
         _agree(ours, mmrm)
     yield (
@@ -56,11 +74,33 @@ def ignorable(size: int) -> Iterator[Row]:
 
 def small_trial(size: int) -> Iterator[Row]:
     frame = workloads.dropout(size)
-    ours, mmrm = measure("refits", size), peer("mmrm", frame, 5)
+    ours, mmrm = measure("refits", "dropout", size), peer("mmrm", frame, 5)
     figure = f"{_against('mmrm', ours, mmrm)}, {ours['compilations']} compilations"
     yield f"Dropout refit, about {size}", {"selectlik": ours, "mmrm": mmrm}, figure
     times = command(frame)
     yield f"command, {size}", times, "{cold:.1f} s cold, {cached:.1f} s cached".format(**times)
+
+
+def gaps(size: int) -> Iterator[Row]:
+    yield from _in_plain_gradients("gaps", size)
+    for count in (size, 500):
+        ours = measure("first_fit", "gaps", count)
+        yield f"gaps first fit, {count:,}", ours, f"{ours['seconds']:.3g} s"
+
+
+def binary(size: int) -> Iterator[Row]:
+    yield from (rows := list(_in_plain_gradients("binary", size)))
+    longer = measure("gradient", "binary48", size, _device_counts()[-1])
+    ratio = longer["seconds"] / rows[-1][1]["selectlik"]["seconds"]
+    yield "binary gradient, 48 visits", longer, f"{longer['seconds']:.3g} s, {ratio:.1f}x 12 visits"
+
+
+def mixed(size: int) -> Iterator[Row]:
+    ours, lme4 = measure("first_fit", "mixed", size), peer("lme4", workloads.mixed(size), 1)
+    if lme4:
+        _agree(ours, lme4)
+    work = f"random intercept first fit, {size:,}"
+    yield work, {"selectlik": ours, "lme4": lme4}, _against("lme4", ours, lme4)
 
 
 def _machine() -> dict:
@@ -77,7 +117,14 @@ def _machine() -> dict:
     }
 
 
-SUITES = {large_cohort: 1_000_000, ignorable: 100_000, small_trial: 300}
+SUITES = {
+    large_cohort: 1_000_000,
+    ignorable: 100_000,
+    small_trial: 300,
+    gaps: 100_000,
+    binary: 1_000_000,
+    mixed: 100_000,
+}
 
 
 def main() -> None:

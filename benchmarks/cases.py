@@ -1,6 +1,6 @@
 """Measurements, each run in a process of its own so that it compiles from nothing.
 
-python -m benchmarks.cases NAME SIZE prints one as JSON.
+python -m benchmarks.cases CASE WORKLOAD SIZE prints one as JSON.
 """
 
 import json
@@ -8,6 +8,9 @@ import resource
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +20,37 @@ import selectlik as sl
 from benchmarks import plain_jax, workloads
 
 MEAN = "y ~ (base + arm) * C(visit)"
-DROPOUT = sl.SelectionModel(sl.Gaussian(MEAN), sl.Dropout("~ lag(y) + y"), id="id", visit="visit")
-IGNORABLE = sl.SelectionModel(sl.Gaussian(MEAN), sl.Ignorable(), id="id", visit="visit")
+NONRESPONSE = sl.Nonresponse("~ lag(y) + y")
+CHAIN = sl.Bernoulli("y ~ base + arm + lag(y)", initial=0)
+
+
+class Workload(NamedTuple):
+    """`psi` are the response's generating values, at which gradients are timed."""
+
+    outcome: Any
+    response: Any
+    cohort: Callable[..., pd.DataFrame]
+    psi: tuple[float, ...] = ()
+
+    @property
+    def model(self) -> sl.SelectionModel:
+        return sl.SelectionModel(self.outcome, self.response, id="id", visit="visit")
+
+
+WORKLOADS = {
+    "dropout": Workload(
+        sl.Gaussian(MEAN), sl.Dropout("~ lag(y) + y"), workloads.dropout, (-2.3, -0.3, 0.7)
+    ),
+    "ignorable": Workload(sl.Gaussian(MEAN), sl.Ignorable(), workloads.dropout),
+    "gaps": Workload(sl.Gaussian(MEAN), NONRESPONSE, workloads.gaps, (-1.2, -0.3, 0.7)),
+    "binary": Workload(CHAIN, NONRESPONSE, workloads.binary, (-1.2, -0.4, 1.0)),
+    "binary48": Workload(
+        CHAIN, NONRESPONSE, partial(workloads.binary, visits=48), (-1.2, -0.4, 1.0)
+    ),
+    "mixed": Workload(
+        sl.Bernoulli("y ~ base + arm + visit", random="~ 1"), sl.Ignorable(), workloads.mixed
+    ),
+}
 
 
 def _timed_fit(model: sl.SelectionModel, frame: pd.DataFrame) -> tuple[float, sl.Fit]:
@@ -35,53 +67,50 @@ def _peak_bytes() -> int:
     )
 
 
-def plain(size: int) -> dict:
-    frame = workloads.dropout(size)
+def plain(work: Workload, size: int) -> dict:
+    frame = work.cohort(size)
     value = plain_jax.loglik(plain_jax.parameters(6), *plain_jax.arrays(frame))
     return {"seconds": plain_jax.gradient_seconds(frame), "value": float(value)}
 
 
-def gradient(size: int) -> dict:
-    """At the plain baseline's parameters, through the interface that users differentiate."""
-    loglik = sl.log_likelihood(DROPOUT, workloads.dropout(size))
-    theta = np.concatenate([np.zeros(len(loglik.names) - 3), plain_jax.parameters(6)[2]])
+def gradient(work: Workload, size: int) -> dict:
+    """Through the interface that users differentiate. `value` is at the plain baseline's point."""
+    loglik = sl.log_likelihood(work.model, work.cohort(size))
+    theta = np.append(loglik.start[: -len(work.psi)], work.psi)
     evaluate = jax.jit(lambda own, at: jax.value_and_grad(own)(at))
-    hessian = jax.jit(lambda own, at: jax.hessian(own)(at))
-    many = jax.jit(lambda own, at: jax.vmap(jax.value_and_grad(own))(at))
     return {
-        "seconds": plain_jax.best_seconds(lambda: evaluate(loglik, theta), 10),
-        "value": float(evaluate(loglik, theta)[0]),
-        "hessian_seconds": plain_jax.best_seconds(lambda: hessian(loglik, theta)),
-        "vmap_seconds_each": plain_jax.best_seconds(lambda: many(loglik, np.tile(theta, (8, 1))))
-        / 8,
+        "seconds": plain_jax.best_seconds(lambda: evaluate(loglik, theta), 8),
+        "value": float(evaluate(loglik, np.append(0 * theta[: -len(work.psi)], work.psi))[0]),
     }
 
 
-def first_fit(size: int) -> dict:
+def first_fit(work: Workload, size: int) -> dict:
     """The memory is the peak less the frame, so it includes Python, JAX and the compiler."""
-    frame = workloads.dropout(size)
-    seconds, _ = _timed_fit(DROPOUT, frame)
-    return {"seconds": seconds, "bytes": _peak_bytes() - int(frame.memory_usage().sum())}
+    frame = work.cohort(size)
+    seconds, fit = _timed_fit(work.model, frame)
+    beyond = _peak_bytes() - int(frame.memory_usage().sum())
+    return {"seconds": seconds, "bytes": beyond, "value": fit.llf}
 
 
-def ignorable_fit(size: int) -> dict:
-    frame = workloads.dropout(size)
-    runs = [_timed_fit(IGNORABLE, frame) for _ in range(4)]
+def compiled_fit(work: Workload, size: int) -> dict:
+    frame = work.cohort(size)
+    runs = [_timed_fit(work.model, frame) for _ in range(4)]
     return {"seconds": min(seconds for seconds, _ in runs[1:]), "value": runs[0][1].llf}
 
 
-def refits(size: int) -> dict:
+def refits(work: Workload, size: int) -> dict:
     """Each on new data of a new size, after one fit that compiles."""
-    _timed_fit(DROPOUT, workloads.dropout(size))
+    _timed_fit(work.model, work.cohort(size))
     compilations = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, _, **__: compilations.append(event) if "compile" in event else None
     )
-    frames = [workloads.dropout(size + 5 * k, seed=100 + k) for k in range(-10, 11)]
-    seconds = [_timed_fit(DROPOUT, frame)[0] for frame in frames]
+    frames = [work.cohort(size + 5 * k, seed=100 + k) for k in range(-10, 11)]
+    seconds = [_timed_fit(work.model, frame)[0] for frame in frames]
     return {"seconds": float(np.median(seconds)), "compilations": len(compilations)}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sl.SelectlikWarning)
-    print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]))))
+    case, workload, count = sys.argv[1:]
+    print(json.dumps(globals()[case](WORKLOADS[workload], int(count))))

@@ -29,8 +29,8 @@ def _run(*command: object, **settings: str) -> str:
     return subprocess.check_output(arguments, env=environment | settings, cwd=root, text=True)
 
 
-def measure(case: str, size: int, devices: int = 1) -> dict:
-    command = sys.executable, "-m", "benchmarks.cases", case, size
+def measure(case: str, workload: str, size: int, devices: int = 1) -> dict:
+    command = sys.executable, "-m", "benchmarks.cases", case, workload, size
     return json.loads(_run(*command, JAX_NUM_CPU_DEVICES=str(devices)))
 
 

@@ -42,3 +42,17 @@ def as_tuple(option: str, values: object) -> tuple:
     if len(set(items)) < len(items):
         raise SelectlikError(f"{option}= lists a label more than once: {listing(items, limit=30)}.")
     return items
+
+
+def in_order(option: str, values: object) -> tuple:
+    if isinstance(values, set | frozenset):
+        raise SelectlikError(f"{option}= gives an order, so it takes a list and not a set.")
+    return as_tuple(option, values)
+
+
+def require_names(**options: object) -> None:
+    for option, value in options.items():
+        if not isinstance(value, Hashable):
+            raise SelectlikError(
+                f"{option}= takes one column, not {value!r}. Combine them in a new column."
+            )

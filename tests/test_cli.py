@@ -83,9 +83,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(folder, config, message):
 
 
 def test_csv_keeps_text_as_text_and_finds_missing_numbers(tmp_path):
-    (tmp_path / "a.csv").write_text(
-        "id,arm,region,y\n007,None,NA, 1.5\n7,Drug,EU,.\n8,Drug,NA,NA\n"
-    )
+    (tmp_path / "a.csv").write_text("id,arm,region,y\n007,None,NA, 1.5\n7,Drug,EU,.\n8,Drug,NA,\n")
     frame = read_table(tmp_path / "a.csv", text_columns=["id"])
     assert frame.loc[2].tolist() == ["007", "None", "NA", 1.5]
     assert frame["y"].isna().tolist() == [False, True, True]
@@ -126,3 +124,19 @@ def test_the_readme_example_as_a_process(tmp_path):
     assert abs(found["params"]["response:y"] - 0.25) < 3 * found["bse"]["response:y"]
     assert any((tmp_path / "selectlik").iterdir())
     assert os.name != "posix" or (tmp_path / "selectlik").stat().st_mode & 0o077 == 0
+
+
+def test_csv_as_r_writes_it(tmp_path):
+    (tmp_path / "a.csv").write_text('"site","region","y"\n"006","NA",1\n"010",NA,NA\n"011","EU",2\n')
+    frame = read_table(tmp_path / "a.csv")
+    assert frame.loc[2].tolist() == ["006", "NA", 1]
+    assert frame.loc[3].isna().tolist() == [False, True, True]
+    (tmp_path / "a.csv").write_text("id;y\n1;2\n")
+    with pytest.raises(sl.SelectlikError, match="commas"):
+        read_table(tmp_path / "a.csv")
+
+
+def test_other_families_and_modelled_gaps_in_a_config(tmp_path):
+    assert run("fit", ROOT / "configs/binary_gaps.toml", "--out", tmp_path).exit_code == 0
+    found = results(tmp_path)
+    assert abs(found["params"]["gaps:y"] - 0.8) < 3 * found["bse"]["gaps:y"]

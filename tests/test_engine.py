@@ -116,7 +116,7 @@ with jax.enable_x64(True):
     loglik = sl.log_likelihood(model(), frame)
     theta = perturbed(loglik)
     arrays = fit.params, fit.bse, jax.grad(loglik)(theta), loglik.contributions(theta)
-    used = len(loglik._total.parts[0].blocks.present.devices())
+    used = len(loglik._total.parts[0].blocks.weights.devices())
     print(json.dumps([used, *(each.tolist() for each in arrays)]))
 """
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import selectlik as sl
-from selectlik.inference import maximum_likelihood
+from selectlik.inference import summits
 from tests.cohorts import fit_with_problems, long_frame, model, trial
 
 
@@ -143,8 +143,8 @@ def test_twelve_unstructured_visits_converge_unless_capped():
 
 def test_a_coarse_rule_is_refined(frame):
     held = {"response:y": 10.0}
-    coarse, default = (sl.fit(model(), frame, fixed=held, **k) for k in ({"nodes": 3}, {}))
-    assert coarse.integration.nodes > 3
+    coarse, default = (sl.fit(model(), frame, fixed=held, **k) for k in ({"refinement": -3}, {}))
+    assert coarse.integration.refinement > -3
     assert default.integration.llf_error < 1e-7
     assert np.abs((coarse.params - default.params) / default.bse).max() < 0.01
 
@@ -163,7 +163,7 @@ def test_late_entrants_are_not_dropouts_with_until():
 def test_a_subsample_start_does_not_change_the_answer(monkeypatch):
     frame = trial(20_000)
     whole = sl.fit(model(), frame)
-    monkeypatch.setattr(maximum_likelihood, "SUBSAMPLE", 500)
+    monkeypatch.setattr(summits, "SUBSAMPLE", 500)
     assert_same_fit(sl.fit(model(), frame), whole)
 
 
@@ -207,3 +207,21 @@ def test_summary_states_the_model_the_assumption_and_the_estimates(baseline):
     for phrase in ("(MNAR)", "450 participants", "modelled at visits 2, 3, 4", "unstructured"):
         assert phrase in text
     assert f"{baseline.params['response:y']:.4f}" in text
+
+
+@pytest.mark.parametrize(("origin", "step"), [(22_000, 1), (2020, 1 / 52)])
+def test_random_slopes_do_not_depend_on_the_origin_of_time(frame, origin, step):
+    selection = model(sl.Gaussian("y ~ base + arm + t", random="~ 1 + t"))
+    near, far = (sl.fit(selection, frame.assign(t=k + step * frame["visit"])) for k in (0, origin))
+    assert far.llf == pytest.approx(near.llf, abs=1e-6)
+    same = ["outcome:t", "outcome:sigma", "outcome:sd[t]", "response:y"]
+    np.testing.assert_allclose(far.params[same], near.params[same], rtol=1e-4)
+    np.testing.assert_allclose(far.bse[same], near.bse[same], rtol=1e-4)
+
+
+def test_random_effects_can_be_started_and_fixed(frame):
+    selection = model(sl.Gaussian("y ~ base + visit", random="~ 1 + visit"), None)
+    free = sl.fit(selection, frame)
+    assert_same_fit(sl.fit(selection, frame, start={"outcome:sd[visit]": 2.0}), free)
+    held = sl.fit(selection, frame, fixed=free.params[["outcome:sd[visit]"]])
+    assert held.llf == pytest.approx(free.llf, abs=1e-7)

@@ -82,10 +82,8 @@ def test_visit_labels_are_ordered_by_their_number_or_refused():
         frame = FRAME.assign(visit=np.array(labels)[FRAME["visit"] - 1])
         return bind(model(**options), frame).panel.visits.tolist()
 
-    weeks, mixed = (
-        ["Week -1", "Week 2", "Week 4", "Week 12"],
-        ["Baseline", "Week 2", "Week 3", "Month 6"],
-    )
+    weeks = ["Week -1", "Week 2", "Week 4", "Week 12"]
+    mixed = ["Baseline", "Week 2", "Week 3", "Month 6"]
     assert visits(weeks) == weeks
     assert visits(mixed, visits=mixed) == mixed
     with pytest.raises(sl.SelectlikError, match="visits="):
@@ -157,8 +155,15 @@ NEVER_SEEN = changed("y", FRAME["id"] == 0, np.nan).assign(
             FRAME,
             "Did you mean",
         ),
-        (model(), changed("y", 1, np.nan), r"missed visit that is followed.*id 0 at visit 2"),
         (model(), FRAME.iloc[:0], "no rows"),
+        (model(), FRAME.assign(visit="Day-" + FRAME["visit"].astype(str)), "visits="),
+        (model(), FRAME.assign(base=FRAME["id"].astype(str) + ",5"), "decimals take a point"),
+        (
+            model(),
+            FRAME.assign(base=FRAME["y"].groupby(FRAME["id"]).transform("first")),
+            "exactly at visit 1",
+        ),
+        (model(), pd.concat([FRAME, FRAME[:1]]).set_index("id", drop=False), "2 rows repeat"),
         (model(), FRAME.to_numpy(), "pandas, polars or Arrow"),
     ],
     ids=lambda value: re.sub(r"\W+", "-", value) if isinstance(value, str) else "",
@@ -188,6 +193,8 @@ def test_bad_data_are_named(selection, frame, message):
         (lambda: sl.Gaussian("y ~ x", covariance="unstructured", random="~ 1"), "already includes"),
         (lambda: sl.Dropout("~ y", link="logistic"), "Did you mean 'logit'"),
         (lambda: sl.Dropout("~ y", reason="why"), "go together"),
+        (lambda: sl.Dropout("~ y", by=["arm", "site"]), "takes one column"),
+        (lambda: model(visits={"a", "b"}), "not a set"),
     ],
 )
 def test_bad_models_are_refused_when_built(build, message):
@@ -213,3 +220,25 @@ def test_bad_options_are_named(options, message):
 def test_overruling_a_filler_is_not_silent():
     with pytest.warns(sl.SelectlikWarning, match=rf"'base' never changes.*row {LEAVER}"):
         bind(model(), changed("base", LEAVER, -999))
+
+
+def test_whole_numbers_and_flags_take_ordinary_arithmetic():
+    frame = FRAME.assign(big=60_000 + FRAME["id"], other=FRAME["id"] % 2 == 0)
+    design = bind(
+        model("y ~ 0 + I(big**4) + I(flag + other) + I(flag & other)"), frame
+    ).outcome.design
+    assert design.dense()[:, 0, 0].tolist() == [60_000.0**4, 2, 1]
+
+
+def test_until_follows_the_declared_order():
+    frame = FRAME.assign(visit=5 - FRAME["visit"], last=2, y=FRAME["y"].mask(FRAME["visit"] == 4))
+    due = bind(model(visits=[4, 3, 2, 1], until="last"), frame).panel.due
+    assert due.all(1).tolist() == [True, True, True, False]
+
+
+def test_an_absent_reason_is_allowed_and_the_summary_lists_those_found():
+    frame = FRAME.assign(why=FRAME["site"].where(FRAME["y"].isna()))
+    response = sl.Dropout("~ lag(y)", reason="why", informative=["north", "pregnancy"])
+    text = sl.fit(model("y ~ 1", response), frame).summary()
+    assert re.search(r"north \d+ \(dropout\)", text)
+    assert re.search(r"south \d+ \(censored\)", text)

@@ -9,7 +9,7 @@ from selectlik.numerics import constraints
 from selectlik.numerics.anchors import anchors_of, positions_among
 from selectlik.numerics.linalg import inverse_and_logdet, triangle
 from selectlik.numerics.links import LINKS
-from selectlik.numerics.quadrature import DEFAULT_NODES, rule_for
+from selectlik.numerics.quadrature import link_rule
 from selectlik.numerics.special import log_expit, log_ndtr
 from tests import oracle
 
@@ -44,7 +44,7 @@ def test_smoothed_link_at_any_slope_and_in_the_tails(name):
             for centre in (-1500, -0.51 * slope**2, -0.49 * slope**2, -40, -8, -2, 0, 1, 4, 50)
         ]
     )
-    each = jax.vmap(lambda c, s: log_smoothed_link(link, rule_for(link, DEFAULT_NODES), c, s * s))
+    each = jax.vmap(lambda c, s: log_smoothed_link(link, link_rule(link, 0), c, s * s))
     expected = [oracle.log_mean_cdf(name, *each) for each in cases]
     np.testing.assert_allclose(jax.jit(each)(*cases.T), expected, rtol=0, atol=1e-9)
 

@@ -26,10 +26,8 @@ def test_complete_outcomes_have_the_models_moments(options, x64):
     params = named(loglik, perturbed(loglik))
     drawn = sl.simulate(selection, frame.drop(columns="y"), params, complete=True)
     for _, rows in drawn.groupby("arm"):
-        y, expected = (
-            rows["y"].to_numpy().reshape(-1, 4),
-            oracle.covariance(selection.outcome, params, rows.head(4)),
-        )
+        y = rows["y"].to_numpy().reshape(-1, 4)
+        expected = oracle.covariance(selection.outcome, params, rows.head(4))
         mean = params["outcome:Intercept"] + params["outcome:visit"] * np.arange(1, 5)
         np.testing.assert_allclose(y.mean(0), mean, atol=4 * np.sqrt(expected.max() / len(y)))
         np.testing.assert_allclose(
@@ -92,3 +90,18 @@ def test_intervals_cover():
     ]
     table = pd.concat(rows)
     assert 0.935 <= ((table["conf_low"] < -0.3) & (table["conf_high"] > -0.3)).mean() <= 0.965
+
+
+def test_a_model_takes_its_modelled_visits_from_the_data(fit):
+    frame = trial().assign(y=lambda f: f["y"].mask(f["id"] < 30))
+    params = fit.params.drop("response:lag(y)")
+    assert sl.simulate(model(response="~ y"), frame, params).query("visit == 1")["y"].isna().any()
+
+
+def test_estimates_that_are_not_finite_are_not_used_in_silence():
+    frame = trial()
+    unidentified = fit_with_problems(model(response=None), frame.query("visit < 4 or arm == 0"))
+    with pytest.warns(sl.SelectlikWarning, match="arbitrary"):
+        sl.simulate(unidentified)
+    with pytest.raises(sl.SelectlikError, match="no finite estimate"):
+        sl.simulate(unidentified, params={"outcome:base": 0})

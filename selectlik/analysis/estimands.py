@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ def means(
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The outcome's mean at each visit, with everybody given each level of `by` in turn.
+
+    It is on the response scale: for an ordinal or categorical outcome, each level's probability.
 
     Args:
         by: One or more factors of the outcome formula. A column with two values counts as one.
@@ -83,8 +85,8 @@ def _settings(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, list]:
 
 
 def _check_in_formula(fit: Fit, name: str) -> None:
-    known = dict.fromkeys(filter(None, [fit.model.visit, *fit.bound.outcome.coding.variables]))
-    if name not in known:
+    known = dict.fromkeys(filter(None, [fit.model.visit, *fit.bound.outcome.variables]))
+    if not isinstance(name, Hashable) or name not in known:
         raise unknown("column of the outcome formula", name, known)
 
 
@@ -95,7 +97,7 @@ def _levels(fit: Fit, name: str, settings: dict[str, list]) -> list:
     outcome = fit.bound.outcome
     needed = np.ones_like(outcome.needed) if _is_schedule(fit, name) else outcome.needed
     levels = fit.bound.covariates.factor(name, needed)[0]
-    if len(levels) > 2 and not (name in outcome.coding.factors or _is_schedule(fit, name)):
+    if len(levels) > 2 and not (name in outcome.factors or _is_schedule(fit, name)):
         raise SelectlikError(
             f"{name!r} is numeric in the outcome formula. Say which values to use, as in "
             f"at={{{name!r}: [{levels[0]:.4g}, {levels[-1]:.4g}]}}."
@@ -116,7 +118,7 @@ def _rows(fit: Fit, settings: dict[str, list], average: str) -> _Rows:
         chosen = settings.pop(panel.visit_column, panel.visits.tolist())
         visits = {panel.place(visit): {panel.visit_column: visit} for visit in chosen}
     elif not panel.scheduled:
-        variables = (name for name in fit.bound.outcome.coding.variables if name not in settings)
+        variables = (name for name in fit.bound.outcome.variables if name not in settings)
         if varying := [name for name in variables if len(fit.bound.covariates[name].values) > 1]:
             raise SelectlikError(
                 f"There is no common schedule, so set {listing(varying)} with at=."
@@ -125,9 +127,9 @@ def _rows(fit: Fit, settings: dict[str, list], average: str) -> _Rows:
     for values in itertools.product(*settings.values()):
         setting = dict(zip(settings, values, strict=True))
         averages = _AVERAGES[average](fit, setting, list(visits))
-        rows += [
-            (setting | visit, own) for visit, own in zip(visits.values(), averages, strict=True)
-        ]
+        for visit, by_level in zip(visits.values(), averages, strict=True):
+            for label, own in by_level.items():
+                rows.append((setting | visit | ({} if label is None else {"level": label}), own))
     return rows
 
 
@@ -136,8 +138,11 @@ def _table(fit: Fit, rows: _Rows, level: float) -> pd.DataFrame:
         warnings.warn(
             "These come from a fit that did not converge.", SelectlikWarning, stacklevel=3
         )
-    weights = np.array([own.weights for _, own in rows])
-    gradients = np.pad(weights, ((0, 0), (0, len(fit.params) - weights.shape[1])))
+    gradients = np.array([own.gradient for _, own in rows])
+    gradients = np.pad(gradients, ((0, 0), (0, len(fit.params) - gradients.shape[1])))
+    if "boundary" in fit.problems and fit.bound.outcomes.discrete:
+        # A probability at 0 or 1 is constant along the flat direction that took it there.
+        gradients = fit.uncertainty.without_drift(gradients)
     estimable = fit.uncertainty.estimable(gradients)
     if not estimable.all():
         lost = (
@@ -145,8 +150,8 @@ def _table(fit: Fit, rows: _Rows, level: float) -> pd.DataFrame:
         )
         message = f"Not estimable from these data, and given as NaN: {listing(lost)}."
         warnings.warn(message, SelectlikWarning, stacklevel=3)
-    estimate = np.where(estimable, gradients @ fit.working_params.to_numpy(), np.nan)
-    sampling = np.array([own.sampling_variance for _, own in rows])
+    estimate = np.where(estimable, [own.estimate for _, own in rows], np.nan)
+    sampling = np.array([own.sampling_variance(fit) for _, own in rows])
     error = np.sqrt(np.diag(fit.uncertainty.covariance(gradients)) + sampling)
     margin = critical_value(level) * error
     with np.errstate(all="ignore"):

@@ -9,15 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from selectlik import analysis, inference
+from selectlik import analysis, inference, outcomes, responses
 from selectlik.cli.cohort import Simulation
 from selectlik.errors import SelectlikError, unknown
 from selectlik.model import SelectionModel
-from selectlik.outcomes import Gaussian
-from selectlik.responses import Dropout, Ignorable
 
-FAMILIES = {"gaussian": Gaussian}
-MECHANISMS = {"dropout": Dropout, "ignorable": Ignorable}
+FAMILIES = {
+    "gaussian": outcomes.Gaussian,
+    "student_t": outcomes.StudentT,
+    "bernoulli": outcomes.Bernoulli,
+    "ordinal": outcomes.Ordinal,
+    "categorical": outcomes.Categorical,
+    "poisson": outcomes.Poisson,
+    "negative_binomial": outcomes.NegativeBinomial,
+}
+MECHANISMS = {
+    "ignorable": responses.Ignorable,
+    "dropout": responses.Dropout,
+    "nonresponse": responses.Nonresponse,
+}
 ESTIMANDS: dict[str, Callable] = {"means": analysis.means, "contrast": analysis.contrast}
 _SECTIONS = ("data", "outcome", "response", "fit", "simulate", *ESTIMANDS)
 
@@ -80,6 +90,9 @@ def _component(sections: dict[str, Any], name: str, key: str, kinds: dict[str, A
         )
     if (kind := table.pop(key)) not in kinds:
         raise unknown(key, kind, kinds)
+    if kinds[kind] is responses.Dropout and "gaps" in table:
+        gaps = _arguments(responses.Nonresponse, table["gaps"], "[response.gaps]")
+        table["gaps"] = responses.Nonresponse(**gaps)
     return kinds[kind](**_arguments(kinds[kind], table, f"[{name}]", also=[key]))
 
 
@@ -112,4 +125,6 @@ def _arguments(
 def _conforms(value: Any, annotation: Any) -> bool:
     if isinstance(annotation, types.UnionType):
         return any(_conforms(value, each) for each in typing.get_args(annotation))
+    if annotation is float:
+        return isinstance(value, int | float)
     return annotation is Any or isinstance(value, typing.get_origin(annotation) or annotation)

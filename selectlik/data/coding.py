@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,8 +39,8 @@ class _Cells:
             for column in columns:
                 where = where & ~np.isnan(column.values)
         table = {
-            f"v{k}": column.decode(np.broadcast_to(column.values, shape)[where])
-            for k, column in enumerate(columns)
+            name: column.decode(np.broadcast_to(column.values, shape)[where])
+            for name, column in zip(expression.placeholders, columns, strict=True)
         }
         return cls(expression, where, pd.DataFrame(table, copy=False))
 
@@ -81,15 +81,14 @@ class _Cells:
         if bare:
             levels = first.dtype.categories
             numeric = pd.notna(pd.to_numeric(levels, errors="coerce"))
-            if numeric.sum() > len(levels) / 2 and not numeric.all():
+            commas = levels.astype(str).str.fullmatch(r"-?\d+,\d+")
+            if (numeric | commas).sum() > len(levels) / 2 and not numeric.all():
                 raise SelectlikError(
                     f"Column {text!r} is mostly numbers but also holds "
-                    f"{listing(map(repr, levels[~numeric]))}. Correct those, or write C({text}) "
-                    "if it is a factor."
+                    f"{listing(map(repr, levels[~numeric]))}. Correct those (decimals take a "
+                    f"point), or write C({text}) if it is a factor."
                 )
-        if (bare or self.expression.code.startswith(("C(v0)", "C(v0,"))) and (
-            count := first.nunique()
-        ) > MOST_COLUMNS:
+        if (bare or self.expression.is_factor) and (count := first.nunique()) > MOST_COLUMNS:
             raise SelectlikError(
                 f"The factor {text} has {count:,} levels and the limit is {MOST_COLUMNS:,}. "
                 "If it holds numbers, store it as numbers; if it is an id, use random=."
@@ -116,14 +115,36 @@ class Coding:
     def factors(self) -> set[str]:
         """The variables that are coded by level."""
         categorical = (each.expression for each in self.encoders.values() if each.categorical)
-        return {name for expression in categorical for name in expression.variables}
+        return {each.variables[0] for each in categorical if each.is_variable or each.is_factor}
+
+    def tabulate(self, factors: Collection[Expression], table: pd.DataFrame) -> np.ndarray:
+        """(row of `table`, column): the part of each column that those factors contribute."""
+        encoded = {
+            key: encoder.encode(table[list(key[0].variables)].set_axis(key[0].placeholders, axis=1))
+            for key, encoder in self.encoders.items()
+            if key[0] in factors
+        }
+        if bad := [key[0].text for key, own in encoded.items() if not np.isfinite(own).all()]:
+            raise SelectlikError(f"{listing(bad)} must be finite for every value of the outcome.")
+        result = np.ones((len(table), len(self.columns)))
+        for column, pieces in zip(result.T, self.columns, strict=True):
+            for piece in (piece for piece in pieces if piece.factor in factors):
+                column *= encoded[piece.factor, piece.reduced][piece.column]
+        return result
 
     def design(self, covariates: Covariates, needed: np.ndarray) -> Design:
         grids = {}
         for key, encoder in self.encoders.items():
             cells = _Cells.of(encoder.expression, covariates, needed, np.asarray(needed.any(1)))
             grids[key] = cells.spread(encoder.encode(cells.table), covariates, needed)
-        return Design.of(self.columns, grids, needed.shape)
+        return _design(self.columns, grids, needed.shape)
+
+
+def _design(columns: Sequence[tuple[Piece, ...]], grids: dict, shape: tuple[int, ...]) -> Design:
+    pieces = {
+        Piece(key[0], key[1], k): grid for key, own in grids.items() for k, grid in enumerate(own)
+    }
+    return Design.of(columns, pieces, shape)
 
 
 def code(
@@ -175,4 +196,4 @@ def code(
         columns,
         {key: encoder for key, encoder in encoders.items() if key in used},
     )
-    return coding, Design.of(columns, grids, needed.shape)
+    return coding, _design(columns, grids, needed.shape)

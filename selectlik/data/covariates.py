@@ -86,6 +86,26 @@ class Covariates:
     def with_columns(self, columns: Mapping[str, Column]) -> "Covariates":
         return replace(self, columns={**self.columns, **columns})
 
+    def select(self, members: np.ndarray) -> "Covariates":
+        """Those participants, repeats allowed, each with a weight of 1."""
+        panel = self.panel
+        own = replace(
+            panel,
+            ids=panel.ids[members],
+            rows=panel.rows[:, members],
+            due=panel.due[:, members],
+            weights=None,
+        )
+        columns = {
+            name: Column(
+                each.values[:, members] if each.values.shape[1] > 1 else each.values,
+                each.levels,
+                each.dtype,
+            )
+            for name, each in self.columns.items()
+        }
+        return Covariates(own, self.seen[:, members], columns)
+
     def require(self, name: str, needed: np.ndarray) -> Column:
         """The column, checked to be known in every needed cell."""
         column = self[name]

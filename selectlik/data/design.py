@@ -5,7 +5,7 @@ columns that belong to the participant ("own") or to the cell ("varying").
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,12 +41,23 @@ class DesignMap:
         """The linear predictor at every visit, from one participant's `Design.participants`."""
         by_visit = self._by_visit(coefficients)
         visits, count = by_visit.shape
-        varying = (len(features) - count) // max(visits - 1, 1)
-        own, cells = jnp.split(features, [count - varying])
-        own_part = by_visit[:, : count - varying] @ own
-        if not varying:
-            return own_part
-        return own_part + (by_visit[:, count - varying :].T * cells.reshape(-1, visits)).sum(0)
+        varying = (len(features) + 1 - count) // max(visits - 1, 1)
+        own, cells = jnp.split(features, [count - 1 - varying])
+        result = by_visit[:, 0]
+        if len(own):
+            result += by_visit[:, 1 : count - varying] @ own
+        if varying:
+            result += (by_visit[:, count - varying :].T * cells.reshape(-1, visits)).sum(0)
+        return result
+
+    def predict_batch(self, coefficients: Array, features: Array) -> jax.Array:
+        """(..., visit, participant). The last axis has length 1 if there are no features."""
+
+        def predict(own: jax.Array) -> jax.Array:
+            columns = jnp.asarray(features if len(features) else features[:, :1])
+            return jax.vmap(self.predict, in_axes=(None, -1), out_axes=-1)(own, columns)
+
+        return jnp.vectorize(predict, signature="(c)->(t,n)")(coefficients)
 
     def _by_visit(self, coefficients: jax.Array) -> jax.Array:
         return (self.visit_part * coefficients) @ self.membership
@@ -62,19 +73,16 @@ class Design:
     features: tuple[tuple[Piece, ...], ...]
     own_count: int
     grids: dict[Piece, np.ndarray]
+    shape: tuple[int, ...]
 
     @classmethod
     def of(
         cls,
         columns: Sequence[tuple[Piece, ...]],
-        factors: Mapping[tuple[Expression, bool], np.ndarray],
+        grids: Mapping[Piece, np.ndarray],
         shape: tuple[int, ...],
     ) -> "Design":
-        grids = {
-            piece: factors[piece.factor, piece.reduced][piece.column]
-            for pieces in columns
-            for piece in pieces
-        }
+        grids = {piece: grids[piece] for pieces in columns for piece in pieces}
         visit_part = np.ones((shape[0], len(columns)))
         products = []
         for c, pieces in enumerate(columns):
@@ -89,7 +97,7 @@ class Design:
         places = {feature: place for place, feature in enumerate(features)}
         feature_of = np.array([places[product] for product in products], int)
         own_count = len(features) - sum(map(varies, features))
-        return cls(tuple(columns), visit_part, feature_of, tuple(features), own_count, grids)
+        return cls(tuple(columns), visit_part, feature_of, tuple(features), own_count, grids, shape)
 
     @functools.cached_property
     def map(self) -> DesignMap:
@@ -118,18 +126,34 @@ class Design:
         return result
 
     def participants(self, members: np.ndarray) -> np.ndarray:
-        """(own features, then each varying feature visit by visit; member)."""
-        first = self.cells(0, members)
+        """(own features but the constant, then each varying one visit by visit; member)."""
+        first = self.cells(0, members)[1 : self.own_count]
         if self.own_count == len(self.features):
             return first
         varying = [self.cells(t, members)[self.own_count :] for t in range(len(self.visit_part))]
-        return np.concatenate(
-            [first[: self.own_count], np.stack(varying, 1).reshape(-1, len(members))]
-        )
+        return np.concatenate([first, np.stack(varying, 1).reshape(-1, len(members))])
+
+    def without(self, factors: Collection[Expression]) -> "Design":
+        """The same columns with those factors taken out of their products."""
+        columns = [
+            tuple(each for each in own if each.factor not in factors) for own in self.columns
+        ]
+        return Design.of(columns, self.grids, self.shape)
 
     def expand(self, visit: int, features: np.ndarray) -> np.ndarray:
         """Rows of features, or combinations of such rows, as rows of the full design."""
         return features[..., self.feature_of] * self.visit_part[visit]
+
+    def everywhere(self, coefficients: np.ndarray) -> np.ndarray:
+        """The linear predictor on the whole grid."""
+        everybody = np.arange(self.shape[1])
+        return np.stack([self.predict(coefficients, t, everybody) for t in range(self.shape[0])])
+
+    def dense(self) -> np.ndarray:
+        """(column, visit, participant); the last axis has length 1 if everybody is alike."""
+        members = np.arange(self.shape[1] if len(self.features) > 1 else 1)
+        rows = [self.expand(t, self.cells(t, members).T) for t in range(self.shape[0])]
+        return np.stack(rows).transpose(2, 0, 1)
 
     def predict(self, coefficients: np.ndarray, visit: int, members: np.ndarray) -> np.ndarray:
         by_feature = (self.visit_part[visit] * coefficients) @ self.map.membership

@@ -43,6 +43,15 @@ class Expression:
     variables: tuple[str, ...]
 
     @property
+    def placeholders(self) -> list[str]:
+        return [f"v{k}" for k in range(len(self.variables))]
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether it is C() of a column itself."""
+        return self.code.startswith(("C(v0)", "C(v0,"))
+
+    @property
     def is_variable(self) -> bool:
         return self.code == "v0"
 
@@ -117,9 +126,10 @@ class _Renamer:
 
     def _check_function(self, function: ast.expr) -> None:
         name = ast.unparse(function)
-        if name in ("lag", "diff", "last"):
+        if name in ("lag", "diff", "last", "random"):
             raise SelectlikError(
-                f"In {self.text!r}, {name}() applies only to the outcome, in a response formula. "
+                f"In {self.text!r}, {name}() applies only to the outcome or its random effects, in "
+                "a response formula or a transition model. "
                 "Make a column for a lagged covariate. Serial dependence of a Gaussian outcome "
                 "belongs in covariance=."
             )

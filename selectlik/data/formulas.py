@@ -98,6 +98,10 @@ class Encoder:
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(column, row of `table`)."""
         if self.spec is None:
+            if not pd.api.types.is_numeric_dtype(table["v0"]):
+                raise SelectlikError(
+                    f"Column {self.expression.text!r} was numeric in the fit, and here it is text."
+                )
             return table.to_numpy(float).T
         return np.asarray(_materialise(self.expression, self.spec, table), float).T[self.reduced :]
 
@@ -115,6 +119,9 @@ def learn(expression: Expression, table: pd.DataFrame, reduced: bool) -> tuple[E
 def _materialise(
     expression: Expression, spec: str | formulaic.ModelSpec, table: pd.DataFrame
 ) -> formulaic.ModelMatrix:
+    if not (expression.is_factor or set(expression.code) & set("&|~")):
+        # Whole numbers would overflow, and the sum of two flags would be their logical or.
+        table = table.astype(dict.fromkeys(table.select_dtypes(["number", "bool"]), float))
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             # formulaic would code a level that it has not met as the reference level.

@@ -1,16 +1,19 @@
 """The outcome column on the grid."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from selectlik.data.covariates import read_column
+from selectlik.data.covariates import Column, read_column
 from selectlik.data.expressions import Expression
 from selectlik.data.formulas import learn
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, listing
+
+MOST_LEVELS = 50
 
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "v0": lambda values: values,
@@ -22,18 +25,107 @@ _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 @dataclass(frozen=True, eq=False)
+class Levels:
+    """A finite outcome's labels, and the increasing numbers that stand for them."""
+
+    labels: pd.Index
+    numbers: np.ndarray
+    #: Whether formulas treat the outcome as a factor, in which case the numbers are 0, 1, ...
+    is_factor: bool
+
+
+@dataclass(frozen=True, eq=False)
 class OutcomeValues:
     """On the modelled scale, with 0 wherever nothing was seen."""
 
     values: np.ndarray
     seen: np.ndarray
+    discrete: bool = False
+    levels: Levels | None = None
+    #: The largest count in the data, which sizes the sum over an unseen one.
+    ceiling: float = 0.0
+
+    def hidden(self) -> "OutcomeValues":
+        return replace(self, values=0 * self.values, seen=np.zeros_like(self.seen))
+
+    def select(self, members: np.ndarray) -> "OutcomeValues":
+        return replace(self, values=self.values[:, members], seen=self.seen[:, members])
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """With plausible stand-ins for unseen values. They set units and never enter a result."""
+        if not self.discrete:
+            return np.where(self.seen, self.values, self.values.sum() / max(self.seen.sum(), 1))
+        pool = self.levels.numbers if self.levels else np.append(self.values[self.seen], [0, 1, 2])
+        filled = self.values.copy()
+        filled[~self.seen] = np.random.default_rng(0).choice(pool, np.count_nonzero(~self.seen))
+        return filled
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every possible value is a whole number, and so can be used as an index."""
+        return self.discrete and (self.levels is None or bool(_whole(self.levels.numbers).all()))
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Discrete values as positions in the support."""
+        return np.searchsorted(self.levels.numbers, values) if self.levels else values.astype(int)
+
+    def codes(self, members: np.ndarray) -> np.ndarray:
+        """The members' positions in the support, with -1 where unseen."""
+        return np.where(self.seen[:, members], self.encode(self.values[:, members]), -1).astype(
+            np.int32
+        )
+
+    def as_column(self, values: np.ndarray) -> Column:
+        if self.levels and self.levels.is_factor:
+            return Column(values, self.levels.labels)
+        return Column(values, dtype=np.int64 if self.is_whole else float)
+
+    def numbers_for(self, column: Column, name: str) -> np.ndarray:
+        """Another column of outcomes, such as a baseline, in this one's numbers."""
+        known, values = ~np.isnan(column.values), column.values.copy()
+        if self.levels:
+            places = self.levels.labels.get_indexer(_comparable(column.decode(values[known])))
+            values[known] = np.where(places < 0, np.nan, self.levels.numbers[places])
+        valid = (
+            _whole(values) & (values >= 0)
+            if self.discrete and not self.levels
+            else values == values
+        )
+        if (column.levels is not None and not self.levels) or (known & ~valid).any():
+            raise SelectlikError(f"{name} must hold values that the outcome itself can take.")
+        return values
 
 
-def read_outcome(panel: Panel, outcome: Expression) -> OutcomeValues:
-    (name,) = outcome.variables
+def _whole(values: np.ndarray) -> np.ndarray:
+    return ~(np.abs(values - values.round()) > 0)
+
+
+def _comparable(labels: Sequence | np.ndarray | pd.Categorical) -> pd.Index:
+    index = pd.Index(np.asarray(labels))
+    return index.astype(int) if index.dtype == bool else index
+
+
+def _read(panel: Panel, name: str, required: bool) -> tuple[Column, np.ndarray]:
+    """Data to simulate on need not have outcomes."""
+    if not required and name not in panel.frame.columns:
+        return Column(np.full(panel.rows.shape, np.nan)), np.zeros(panel.rows.shape, bool)
     column = read_column(panel, name)
     seen = ~np.isnan(column.values)
-    if column.levels is not None:
+    if required and not seen.any():
+        raise SelectlikError(f"The outcome {name!r} is missing in every row.")
+    if required and (late := seen & ~panel.due).any():
+        raise SelectlikError(
+            f"The outcome {name!r} was seen after the last due visit given by until=, for "
+            f"{panel.locate(late)}. Correct the last due visit, or blank the outcome."
+        )
+    return column, seen & panel.due
+
+
+def read_numbers(panel: Panel, outcome: Expression, required: bool) -> OutcomeValues:
+    (name,) = outcome.variables
+    column, seen = _read(panel, name, required)
+    if column.levels is not None and seen.any():
         words = np.flatnonzero(pd.isna(pd.to_numeric(column.levels, errors="coerce")))
         example = (
             f": {listing(map(repr, column.levels[words]))} for "
@@ -43,15 +135,8 @@ def read_outcome(panel: Panel, outcome: Expression) -> OutcomeValues:
             f"The outcome {name!r} is stored as text or categories{example if len(words) else ''}. "
             "Store it as numbers, with missing values left empty."
         )
-    if not seen.any():
-        raise SelectlikError(f"The outcome {name!r} is missing in every row.")
-    if (late := seen & ~panel.due).any():
-        raise SelectlikError(
-            f"The outcome {name!r} was seen after the last due visit given by until=, for "
-            f"{panel.locate(late)}. Correct the last due visit, or blank the outcome."
-        )
     values = np.where(seen, column.values, 0)
-    if not outcome.is_variable:
+    if required and not outcome.is_variable:
         encoded = learn(outcome, pd.DataFrame({"v0": values[seen]}), reduced=False)[1]
         if len(encoded) != 1:
             raise SelectlikError(f"The outcome {outcome.text} must be a single numeric column.")
@@ -64,8 +149,52 @@ def read_outcome(panel: Panel, outcome: Expression) -> OutcomeValues:
     return OutcomeValues(values, seen)
 
 
-def to_recorded_scale(outcome: Expression, values: np.ndarray) -> np.ndarray:
-    """Undo the transformation on the left of the formula."""
+def read_counts(panel: Panel, outcome: Expression, required: bool) -> OutcomeValues:
+    numbers = read_numbers(panel, outcome, required)
+    if (bad := ~_whole(numbers.values) | (numbers.values < 0)).any():
+        raise SelectlikError(
+            f"The outcome {outcome.text} is not a count for {panel.locate(bad)}. Correct it, or "
+            "leave it empty if it is missing."
+        )
+    return OutcomeValues(numbers.values, numbers.seen, discrete=True, ceiling=numbers.values.max())
+
+
+def read_levels(
+    panel: Panel,
+    outcome: Expression,
+    required: bool,
+    choose: Callable[[Column], Levels],
+    most: int = MOST_LEVELS,
+) -> OutcomeValues:
+    column, seen = _read(panel, outcome.variables[0], required)
+    levels = choose(column)
+    if not 2 <= len(levels.labels) <= most:
+        raise SelectlikError(
+            f"The outcome {outcome.text} has {len(levels.labels):,} levels, and needs 2 to "
+            f"{most:,}. Check the column, or list them with levels=."
+        )
+    codes, found = pd.factorize(column.values[seen])
+    places = np.zeros(seen.shape, int)
+    places[seen] = levels.labels.get_indexer(_comparable(column.decode(found)))[codes]
+    if (places < 0).any():
+        raise SelectlikError(
+            f"The outcome {outcome.text} must be one of "
+            f"{listing(map(repr, levels.labels.tolist()))}, and is not for "
+            f"{panel.locate(places < 0)}. Leave it empty if it is missing."
+        )
+    return OutcomeValues(levels.numbers[places] * seen, seen, discrete=True, levels=levels)
+
+
+def to_recorded(outcome: Expression, levels: Levels | None, values: np.ndarray) -> object:
+    """Modelled values, NaN where missing, as the outcome's column holds them."""
+    if levels and not pd.api.types.is_numeric_dtype(levels.labels):
+        codes = np.where(np.isnan(values), -1, values).astype(int)
+        return pd.Categorical.from_codes(codes, levels.labels, ordered=True)
+    if levels:
+        labels = levels.labels.to_numpy(float)
+        return np.where(
+            np.isnan(values), np.nan, labels[np.searchsorted(levels.numbers, np.nan_to_num(values))]
+        )
     inverse = _INVERSES.get(outcome.code.removeprefix("np."))
     if inverse is None:
         raise SelectlikError(

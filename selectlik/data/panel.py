@@ -31,13 +31,24 @@ class Panel:
     rows: np.ndarray
     due: np.ndarray
     scheduled: bool
+    #: How many people each participant stands for, if not one.
+    weights: np.ndarray | None = None
+    weights_column: str | None = None
 
     def series(self, name: str) -> pd.Series:
         return _series(self.frame, name)
 
+    def tally(self, cells: np.ndarray) -> Any:
+        """The number of people marked, along the last axis."""
+        return cells.sum(-1) if self.weights is None else cells @ self.weights
+
+    @property
+    def people(self) -> int:
+        return round(len(self.ids) if self.weights is None else self.weights.sum())
+
     def place(self, visit: object) -> int:
         """A visit's position in the schedule."""
-        if visit not in self.visits:
+        if visit not in self.visits or not isinstance(self.visits.get_loc(visit), int | np.integer):
             raise unknown("visit", visit, map(repr, self.visits.tolist()))
         return self.visits.get_loc(visit)
 
@@ -155,9 +166,25 @@ def arrange(
     return replace(panel, due=due & (places < _visits_due(panel, labels, until)))
 
 
+def frequencies(panel: Panel, name: str) -> np.ndarray:
+    """Each participant's frequency weight."""
+    values = pd.to_numeric(panel.per_participant(name), errors="coerce")
+    weights = values.to_numpy(float, na_value=np.nan)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0) & (weights == weights.round()))).any():
+        raise SelectlikError(
+            f"The frequency weight {name!r} must be a whole number of people, and is not for "
+            f"{panel.locate(bad & (panel.rows >= 0))}."
+        )
+    return weights
+
+
 def _duplicates(frame: pd.DataFrame, id_column: str | None, visit: str | None) -> SelectlikError:
     keys = [name for name in (id_column, visit) if name is not None]
-    repeated = frame.loc[frame.duplicated(keys, keep=False), keys].sort_values(keys)
+    repeated = (
+        frame.loc[frame.duplicated(keys, keep=False), keys]
+        .rename_axis(index=[None] * frame.index.nlevels)
+        .sort_values(keys)
+    )
     remedy = "Keep one row of each." if visit else "Name the column of visits with visit=."
     return SelectlikError(
         f"{len(repeated):,} rows repeat the same {' and '.join(map(repr, keys))}. {remedy} "
@@ -167,7 +194,7 @@ def _duplicates(frame: pd.DataFrame, id_column: str | None, visit: str | None) -
 
 def _visits_due(panel: Panel, labels: pd.Index, until: str) -> np.ndarray:
     last = panel.per_participant(until)
-    if pd.api.types.is_numeric_dtype(last) and pd.api.types.is_numeric_dtype(labels):
+    if all(map(pd.api.types.is_numeric_dtype, (last, labels))) and labels.is_monotonic_increasing:
         limits = last.to_numpy(float, na_value=np.nan)
         counts = np.searchsorted(labels.to_numpy(), limits, side="right")
         unplaced = np.isnan(limits)

@@ -23,10 +23,12 @@ class Regression:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, visits: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Regression":
-        """From each visit's features (feature, cell) and target."""
-        pairs = [(triangle(np.vstack(visit)), len(visit[1])) for visit in visits]
-        return cls(design, *map(np.array, zip(*pairs, strict=True)))
+    def over(cls, design: Design, cells: np.ndarray, target: np.ndarray) -> "Regression":
+        members = enumerate(map(np.flatnonzero, cells))
+        triangles = [
+            triangle(np.vstack([design.cells(t, own), target[t, own]])) for t, own in members
+        ]
+        return cls(design, np.array(triangles), cells.sum(1))
 
     def _stacked(self, triangles: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([self.design.expand(t, part) for t, part in enumerate(triangles)])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from selectlik.errors import SelectlikError, listing
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ONE_NUMBER = re.compile(r"(\D*?)((?:(?<!\w)-)?\d+(?:\.\d+)?)(\D*)")
 
 
@@ -34,9 +35,17 @@ def _inferred(column: pd.Series, found: pd.Index) -> pd.Index:
         return column.dtype.categories[places.min() : places.max() + 1]
     if len(found) == 1 or found.inferred_type not in ("string", "mixed", "mixed-integer"):
         return found.sort_values()
+    if all(_ISO_DATE.fullmatch(str(label)) for label in found):
+        return found.sort_values()
     parts = [match for label in found if (match := _ONE_NUMBER.fullmatch(str(label)))]
     numbers = [float(part[2]) for part in parts]
-    if len(set(numbers)) == len(found) and len({(part[1], part[3]) for part in parts}) == 1:
+    # In "Day-14" the dash may be a hyphen or a minus sign.
+    templates = {(part[1], part[3]) for part in parts if not part[1].endswith("-")}
+    if (
+        len(set(numbers)) == len(found)
+        and len(templates) == 1
+        and all(part[1] == parts[0][1] for part in parts)
+    ):
         return found[np.argsort(numbers)]
     raise SelectlikError(
         f"The labels in column {column.name!r} ({listing(map(repr, found), limit=12)}) do not show "

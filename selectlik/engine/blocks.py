@@ -11,12 +11,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from selectlik.numerics.pytrees import Array, pytree, static
 
 DEVICE_AXIS = "participants"
+#: Numbers that a block's kernel works on at once, chosen so that they stay in the CPU's cache.
+BLOCK_BUDGET = 1 << 16
 #: Spare blocks cost memory but no time, so small data sets all share one capacity.
 _SMALLEST_CAPACITY = 32
 
 
 class Kernel(Protocol):
-    """A pytree that maps parameters and one item to a scalar."""
+    """A pytree that maps parameters and one item to a scalar or, if it `takes_blocks`, a block to
+    a vector.
+    """
 
     def __call__(self, theta: jax.Array, item: Any, /) -> jax.Array: ...
 
@@ -29,24 +33,27 @@ class Blocks:
     """
 
     items: Any
-    present: Array
+    #: Each item's multiplier in a sum, and 0 for padding.
+    weights: Array
     filled: Array
     mesh: Mesh | None = static()
 
     @property
     def capacity(self) -> int:
         """Blocks on each device, of which the first `filled` hold real items."""
-        return len(self.present) // len(self.filled)
+        return len(self.weights) // len(self.filled)
 
     @property
     def size(self) -> int:
-        return self.present.shape[1]
+        return self.weights.shape[1]
 
     def evaluate(self, kernel: Kernel, theta: jax.Array, position: jax.Array) -> jax.Array:
         """The kernel's value for each item of one block."""
         block = jax.tree.map(lambda leaf: leaf[position], self.items)
         if self.size == 1:
             return kernel(theta, block)[None]
+        if getattr(kernel, "takes_blocks", False):
+            return kernel(theta, block)
         return jax.vmap(kernel, in_axes=(None, -1))(theta, block)
 
 
@@ -60,7 +67,14 @@ def power_of_two_below(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
-def pack(items: Any, block_size: int, *, spread: bool, capacity: int | None = None) -> Blocks:
+def pack(
+    items: Any,
+    block_size: int,
+    *,
+    spread: bool,
+    weights: np.ndarray | None = None,
+    capacity: int | None = None,
+) -> Blocks:
     """Deal host arrays, whose last axis counts items, onto one device or, if `spread`, all.
 
     Passing the `capacity` of other blocks lets these reuse the programs compiled for those.
@@ -80,8 +94,13 @@ def pack(items: Any, block_size: int, *, spread: bool, capacity: int | None = No
     mesh = Mesh(np.array(devices), (DEVICE_AXIS,)) if len(devices) > 1 else None
     placement = mesh and NamedSharding(mesh, PartitionSpec(DEVICE_AXIS))
     filled = present[:, 0].reshape(len(devices), -1).sum(1)
-    items, present, filled = jax.device_put((jax.tree.map(deal, items), present, filled), placement)
-    return Blocks(items, present, filled, mesh)
+    dealt = (
+        jax.tree.map(deal, items),
+        present * (1.0 if weights is None else weights[order]),
+        filled,
+    )
+    items, shares, filled = jax.device_put(dealt, placement)
+    return Blocks(items, shares, filled, mesh)
 
 
 def on_each_device(function: Callable[[Any, Blocks], Any], shared: Any, blocks: Blocks) -> Any:
@@ -100,12 +119,12 @@ def on_each_device(function: Callable[[Any, Blocks], Any], shared: Any, blocks: 
 
 
 def map_items(kernel: Kernel, theta: jax.Array, blocks: Blocks, count: int) -> jax.Array:
-    """The kernel's value for each of the `count` items, in the order in which they were packed."""
+    """The weighted value of each of the `count` items, in the order in which they were packed."""
     used = -(-count // (blocks.size * len(blocks.filled)))
 
     def on_device(shared: tuple[Kernel, jax.Array], own: Blocks) -> jax.Array:
         # Recomputing a block keeps reverse mode from storing every block's intermediates.
-        one_block = jax.checkpoint(lambda position: own.evaluate(*shared, position))
+        one_block = jax.checkpoint(lambda at: own.weights[at] * own.evaluate(*shared, at))
         return jax.lax.map(one_block, jnp.arange(used))
 
     return on_each_device(on_device, (kernel, theta), blocks).swapaxes(0, 1).ravel()[:count]

@@ -65,7 +65,7 @@ def _accumulate(order: int, shared: tuple, blocks: Blocks) -> Derivatives:
 
     def add_block(position: jax.Array, sums: Derivatives) -> Derivatives:
         def value(theta: jax.Array) -> jax.Array:
-            return weighted_sum(blocks.present[position], blocks.evaluate(kernel, theta, position))
+            return weighted_sum(blocks.weights[position], blocks.evaluate(kernel, theta, position))
 
         return tuple(map(jnp.add, sums, _differentiate(value, order, directions)(theta)))
 

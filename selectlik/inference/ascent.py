@@ -45,11 +45,14 @@ def ascend(
     reach: jax.Array,
     most_steps: int,
     tolerance: float,
+    slack: float,
 ) -> Ascent:
     """Climb over origin + basis @ x, where the curvature in x should be near the identity.
 
     No step makes an entry of reach @ step larger than 1. The value comes back as -inf if the
-    likelihood or its gradient is not finite at the origin.
+    likelihood or its gradient is not finite at the origin. `slack` is how far, for each unit of x,
+    the value may fall while the gradient says that it rises: under an adaptive rule, the two are
+    separate approximations.
     """
     optimiser = optax.scale_by_lbfgs(memory_size=_MEMORY)
     zeros = jnp.zeros_like(origin)
@@ -64,7 +67,8 @@ def ascend(
         before, after = best.gradient @ basis @ step, gradient @ step
         rise = value - best.value
         # Near the top the value is too flat to compare, but its slope still tells.
-        flatter = (rise >= -_NOISE * jnp.abs(value)) & (jnp.abs(after) <= 0.9 * before)
+        noise = _NOISE * jnp.abs(value) + slack * jnp.sqrt(step @ step)
+        flatter = (rise >= -noise) & (jnp.abs(after) <= 0.9 * before)
         accept = jnp.isfinite(value + gradient.sum()) & (
             (rise >= _SUFFICIENT_RISE * before) | flatter
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from selectlik.errors import SelectlikError
 from selectlik.inference.ascent import Ascent
 from selectlik.inference.surface import Point, Surface, whiten
 
@@ -41,7 +40,11 @@ class Climber:
         return max(30, len(self.surface.chart.anchor) // 2)
 
     def approach(
-        self, theta: np.ndarray, held: Sequence[int] = (), guide: Point | None = None
+        self,
+        theta: np.ndarray,
+        held: Sequence[int] = (),
+        guide: Point | None = None,
+        tolerance: float = ROUGH,
     ) -> Ascent:
         """A rough climb with some parameters held, preconditioned by another point's curvature."""
         directions = self.surface.chart.directions
@@ -51,7 +54,7 @@ class Climber:
         else:
             spectrum = np.linalg.eigh(across.T @ guide.information @ across)
             whitener = across @ whiten(*spectrum, guide.floor)
-        return self._ascend(theta, whitener, min(self._round, self.most_steps), ROUGH)
+        return self._ascend(theta, whitener, min(self._round, self.most_steps), tolerance)
 
     def climb(self, theta: np.ndarray, steps: int = 0) -> Point:
         """Alternate exact curvature with rounds of L-BFGS in the coordinates that it whitens."""
@@ -66,22 +69,45 @@ class Climber:
             steepest = np.abs(point.spectrum[0]).max(initial=point.floor)
             tolerance = min(TARGET, _resolving(point) / np.sqrt(steepest))
             reached = self._ascend(theta, point.whitener, most, tolerance / 3)
-            idle = 0 if reached.value > point.value + ACCEPTED**2 else idle + 1
-            if not reached.value > point.value - ACCEPTED:
+            fall = ACCEPTED + self.surface.slack * min(point.distance, 1)
+            if not reached.value > point.value - fall:
                 break
+            before = point
             point = self.surface.inspect(reached.theta, point.steps + max(reached.steps, 1))
+            gained = (
+                point.value > before.value + ACCEPTED**2 or point.distance < before.distance / 4
+            )
+            idle = 0 if gained else idle + 1
         return point
 
-    def from_start(self, theta: np.ndarray, held: Sequence[int]) -> Point:
-        """The held parameters are released once the others have adjusted to them."""
+    def from_start(self, theta: np.ndarray, held: Sequence[int]) -> Point | None:
+        """The held parameters are released once the others have adjusted to them.
+
+        None if the likelihood is finite nowhere on the way back to the default start.
+        """
         anchor = self.surface.chart.anchor
         for share in (1, 0.3, 0.1, 1e-2, 1e-4, 0):
             rough = self.approach(anchor + share * (theta - anchor), held)
             if np.isfinite(rough.value):
                 return self.off_plateau(self.climb(rough.theta, rough.steps))
-        raise SelectlikError(
-            "The likelihood is not finite at the starting values. Check the values in fixed=."
-        )
+        return None
+
+    def past_inflection(self, point: Point, places: Sequence[int]) -> Point:
+        """A profile can level off and rise again, as it often does at a slope of 0."""
+        directions = self.surface.chart.directions
+        weakest = point.spectrum[1][
+            :, : int(is_maximum(point) and point.spectrum[0][:1].sum() < 1e3 * point.floor)
+        ]
+        if (
+            np.abs(directions[list(places)] @ weakest).sum()
+            <= 1e-3 * np.abs(directions[list(places)]).sum()
+        ):
+            return point
+        for side in (-0.2, 0.2):
+            beyond = self.climb(point.theta + side * directions @ weakest[:, 0], point.steps)
+            if beyond.value > point.value + 1e-6:
+                return beyond
+        return point
 
     def from_guide(self, theta: np.ndarray, guide: Point, share: float) -> Point:
         """From a maximum of a `share` of the cohort, whose curvature saves the first Hessian."""

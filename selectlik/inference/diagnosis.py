@@ -8,15 +8,37 @@ import numpy as np
 from selectlik.errors import listing
 from selectlik.inference.accuracy import TOLERATED_SHIFT, Integration
 from selectlik.inference.climbing import is_maximum
-from selectlik.inference.search import strengths
+from selectlik.inference.search import Stop, strengths
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point
+from selectlik.model.simulation import predicted_never_seen
+from selectlik.numerics.constraints import JointCorrelations, spans
+from selectlik.responses import Nonresponse
+from selectlik.responses.bound_events import BoundEvents
 
 #: How far from its start, on its log or tanh scale, a parameter has run to a boundary: if the
 #: likelihood has gone flat there, and if it is still rising.
 _DRIFTED, _RUNAWAY = 2.0, 6.0
 #: A dependence this strong is a correlation of 0.9994 with the propensity to leave.
 _DETERMINISTIC = 30.0
+#: The chance of finding none when this many are expected is 0.001.
+_TOO_MANY_TO_MISS = 7.0
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The maximum to report, the others, stops that belie its curvature, and the rule's error."""
+
+    point: Point
+    others: list[Point]
+    doubts: list[Stop]
+    integration: Integration | None
+
+
+def drift(setup: Setup, point: Point) -> np.ndarray:
+    """How far each parameter has moved from its start along flat directions."""
+    chart, flat = setup.chart, point.flat
+    return chart.directions @ flat @ (flat.T @ chart.coordinates(point.theta))
 
 
 def deterministic(setup: Setup, point: Point) -> list[int]:
@@ -24,6 +46,9 @@ def deterministic(setup: Setup, point: Point) -> list[int]:
     if is_maximum(point) and not point.flat.size:
         return []
     strong = np.abs(strengths(point.theta, setup.dependence)) > _DETERMINISTIC
+    if setup.bound.outcomes.discrete:
+        # Between discrete values the probabilities saturate long before the slope is that steep.
+        strong |= np.abs(strengths(drift(setup, point), setup.dependence)) > _DRIFTED / 2
     return [place for place, runs in zip(setup.dependence, strong, strict=True) if runs]
 
 
@@ -37,49 +62,74 @@ class Diagnosis:
 
     @cached_property
     def _drift(self) -> np.ndarray:
-        """How far each parameter has moved from its start along flat directions."""
-        chart, flat = self.setup.chart, self.point.flat
-        return chart.directions @ flat @ (flat.T @ chart.coordinates(self.point.theta))
+        return drift(self.setup, self.point)
 
     @cached_property
-    def _covariance_boundary(self) -> np.ndarray:
+    def _matrices(self) -> list[slice]:
+        """Stretches of parameters that reach a boundary together, as a singular matrix."""
+        parameters = self.setup.bound.parameters
+        joint = [
+            span
+            for each, span in spans(parameters.constraints)
+            if isinstance(each, JointCorrelations)
+        ]
+        stretches = [span for span, _ in parameters.bases] + joint
+        return [span for span in stretches if span.stop - span.start > 1]
+
+    @cached_property
+    def _range_boundary(self) -> np.ndarray:
         runaway = np.abs(self.point.theta - self.setup.chart.anchor) > _RUNAWAY
         far = (np.abs(self._drift) > _DRIFTED) | (runaway & (not is_maximum(self.point)))
-        return far & np.isfinite(self.setup.bound.parameters.bounds[0])
+        far &= np.isfinite(self.setup.bound.parameters.bounds[0])
+        for span in self._matrices:
+            far[span] = far[span].any()
+        return far & self.setup.chart.free
+
+    @cached_property
+    def _saturated(self) -> np.ndarray:
+        """The outcome's coefficients that take some probability to 0 or 1."""
+        bound = self.setup.bound
+        own = np.arange(len(self.estimable)) < bound.outcome.coefficient_count
+        moved = self._drift[: bound.split].any() and bound.outcome.largest_move(
+            self._drift[: bound.split]
+        )
+        return own & ~self.estimable & (moved > 2 * _DRIFTED)
 
     @cached_property
     def at_boundary(self) -> np.ndarray:
-        parameters, split = self.setup.bound.parameters, self.setup.bound.split
-        strong = deterministic(self.setup, self.point)
+        bound, strong = self.setup.bound, deterministic(self.setup, self.point)
         # The response's other coefficients grow in proportion to a slope that runs away.
-        carried = (np.arange(len(parameters.names)) >= split) & bool(strong)
-        return self._covariance_boundary | (carried & self.setup.chart.free)
+        carried = (
+            (np.arange(len(self.estimable)) >= bound.split) & bool(strong) & self.setup.chart.free
+        )
+        if bound.outcomes.discrete:
+            carried &= ~self.estimable
+        return self._range_boundary | self._saturated | carried | bound.parameters.mask(strong)
 
     @cached_property
     def infinite(self) -> np.ndarray:
         """The sign of each coefficient that separation sends to infinity, and 0 for the others."""
         signs, bound = np.sign(self.setup.separation.shift), self.setup.bound
-        drift = self._drift[bound.split :]
-        if bound.response and drift.any() and not self.at_boundary[bound.split :].any():
-            spread = bound.response.link.spread
-            if np.abs(bound.response.index(drift)).max() > _DRIFTED * spread:
-                runs = (np.arange(len(signs)) >= bound.split) & ~self.estimable & (signs == 0)
-                signs[runs] = np.sign(self._drift[runs])
+        moved = self._drift[bound.split :]
+        open_question = moved.any() and not self.at_boundary[bound.split :].any()
+        if bound.response and open_question and bound.response.largest_move(moved) > _DRIFTED:
+            runs = (np.arange(len(signs)) >= bound.split) & ~self.estimable & (signs == 0)
+            signs[runs] = np.sign(self._drift[runs])
         return signs
 
     @cached_property
     def unidentified(self) -> np.ndarray:
         return ~self.estimable & ~self.at_boundary & (self.infinite == 0)
 
-    def problems(
-        self, natural: np.ndarray, others: list[Point], integration: Integration | None
-    ) -> dict[str, str]:
+    def problems(self, natural: np.ndarray, findings: Findings) -> dict[str, str]:
+        others, integration = findings.others, findings.integration
         sentences = {
             "not_converged": self._not_converged(),
             "boundary": self._boundary(natural),
             "separation": self._separation(),
-            "not_identified": self._not_identified(),
+            "not_identified": self._not_identified() or self._barely_identified(findings),
             "multiple_maxima": self._multiple_maxima(others),
+            "truncated_sample": self._truncated_sample(),
             "integration": integration and _integration(integration),
         }
         return {code: sentence for code, sentence in sentences.items() if sentence}
@@ -99,28 +149,66 @@ class Diagnosis:
         )
 
     def _boundary(self, natural: np.ndarray) -> str | None:
-        names, sentences = self.setup.bound.parameters.names, []
-        if len(places := np.flatnonzero(self._covariance_boundary)):
-            values = listing(f"{names[place]} = {natural[place]:.4g}" for place in places)
+        bound, sentences, alone = self.setup.bound, [], self._range_boundary.copy()
+        names = bound.parameters.names
+        for span in self._matrices:
+            if alone[span].any():
+                sentences.append(f"The matrix of {listing(names[span])} is singular.")
+                alone[span] = False
+        if alone.any():
+            values = listing(
+                f"{names[place]} = {natural[place]:.4g}" for place in np.flatnonzero(alone)
+            )
+            sentences.append(f"An estimate is at the edge of its range ({values}).")
+        if sentences:
             sentences.append(
-                f"The covariance is at the edge of its range ({values}), where Wald intervals do "
-                "not hold. Use a simpler covariance or fewer random effects."
+                "Wald intervals do not hold there. Use a simpler covariance or family, or fewer "
+                "random effects."
+            )
+        if self._saturated.any():
+            sentences.append(
+                "A probability of the outcome is estimated as 0 or 1, so "
+                f"{self._named(self._saturated)} run to infinity and have no Wald interval. Merge "
+                "levels, or drop a term."
             )
         if strong := deterministic(self.setup, self.point):
-            sentences.append(
-                f"The likelihood keeps rising as {listing(names[place] for place in strong)} grows "
-                "without limit, so leaving is fitted as certain past a threshold of the outcome, "
-                "which is censoring. A skewed outcome often causes this. Transform the outcome, or "
-                "hold the slope at plausible values with fixed=."
+            slopes = listing(names[place] for place in strong)
+            rising = f"The likelihood keeps rising as {slopes} grows without limit"
+            meaning = (
+                "so some values of the outcome are fitted as never, or always, missed."
+                if bound.outcomes.discrete
+                else "so being missed is fitted as certain past a threshold of the outcome, which "
+                "is censoring. A skewed outcome often causes this; try transforming it."
             )
+            sentences.append(f"{rising}, {meaning} Hold the slope at plausible values with fixed=.")
         return " ".join(sentences)
+
+    def _truncated_sample(self) -> str | None:
+        bound, response = self.setup.bound, self.setup.bound.response
+        if not (
+            isinstance(bound.model.response, Nonresponse) and isinstance(response, BoundEvents)
+        ):
+            return None
+        everywhere = response.regressions[0].events.modelled.all() and len(bound.panel.visits) > 1
+        if bound.model.conditions_on_appearing or not (
+            everywhere and bound.outcomes.seen.any(0).all()
+        ):
+            return None
+        predicted = predicted_never_seen(bound, self.point.theta)
+        if not predicted > _TOO_MANY_TO_MISS:
+            return None
+        return (
+            f"Nobody in the data missed every visit, but the fit predicts about {predicted:.0f} "
+            "who did. If the data list only people seen at least once, use Nonresponse(..., "
+            "given='any_seen')."
+        )
 
     def _separation(self) -> str | None:
         if not self.infinite.any():
             return None
         cells = list(self.setup.separation.cells)
         if (self.infinite != np.sign(self.setup.separation.shift)).any():
-            cells.append("the response formula predicts perfectly who leaves in part of the data")
+            cells.append("the response formula predicts perfectly who is seen in part of the data")
         return (
             f"In these data, {listing(cells, limit=12)}. The probability there is exactly 0 or 1, "
             f"which makes {self._named(self.infinite != 0)} infinite; the other estimates are "
@@ -139,6 +227,20 @@ class Diagnosis:
                 *causes,
                 "Simplify the model, or hold one of them with fixed=.",
             ]
+        )
+
+    def _barely_identified(self, findings: Findings) -> str | None:
+        if findings.others or not findings.doubts:
+            return None
+        names = self.setup.bound.parameters.names
+        rivals = (
+            f"{names[each.place]} = {round(each.theta[each.place], 12) + 0:.3g} lowers the "
+            f"log-likelihood by only {self.point.value - each.value:.2f}"
+            for each in findings.doubts
+        )
+        return (
+            f"The data do not settle even the sign of the dependence: {listing(rivals)}. The Wald "
+            "intervals do not hold here. Compare fits that hold the slope with fixed=."
         )
 
     def _multiple_maxima(self, others: list[Point]) -> str | None:
@@ -165,6 +267,7 @@ def _integration(integration: Integration) -> str | None:
     if integration.estimate_shift < TOLERATED_SHIFT:
         return None
     return (
-        f"A rule finer than {integration.nodes} nodes would move the estimates by up to "
-        f"{integration.estimate_shift:.2g} standard errors. The probit link needs no quadrature."
+        "The finest quadrature rule within reach is still too coarse: a finer one would move the "
+        f"estimates by up to {integration.estimate_shift:.2g} standard errors. Hold steep slopes "
+        "at gentler values, or model fewer visits."
     )

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,21 @@ import pandas as pd
 from tqdm import tqdm
 
 from selectlik.errors import SelectlikError, SelectlikWarning, unknown
-from selectlik.inference.accuracy import Integration, refine
-from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
-from selectlik.inference.diagnosis import Diagnosis, deterministic
+from selectlik.inference.accuracy import Integration
+from selectlik.inference.climbing import is_maximum
+from selectlik.inference.diagnosis import Diagnosis, Findings
 from selectlik.inference.estimates import covariance_tables, describe
+from selectlik.inference.expected_information import with_expected_information
 from selectlik.inference.result import Fit
-from selectlik.inference.search import merged, search
 from selectlik.inference.starts import Setup, set_up
-from selectlik.inference.surface import Point, Surface
+from selectlik.inference.summits import Expedition
+from selectlik.inference.surface import Point
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import bind
 from selectlik.model.selection import SelectionModel
 from selectlik.model.totals import Totals
 from selectlik.numerics.precision import in_float64
-from selectlik.numerics.quadrature import DEFAULT_NODES
-
-#: A cohort more than twice this size is explored on a random subsample of it.
-SUBSAMPLE = 20_000
-#: A summit this far below the subsample's best is far lower still in the whole cohort.
-_OUT_OF_CONTENTION = 25.0
+from selectlik.outcomes import Gaussian
 
 
 @in_float64
@@ -39,9 +34,10 @@ def fit(
     *,
     fixed: Mapping[str, float] | None = None,
     start: Mapping[str, float] | None = None,
+    freq_weights: str | None = None,
     information: str = "observed",
     max_iterations: int = 1000,
-    nodes: int = DEFAULT_NODES,
+    refinement: int = 0,
     progress: bool | None = None,
 ) -> Fit:
     """Fit `model` to a long pandas, polars or Arrow table by maximum likelihood.
@@ -50,9 +46,10 @@ def fit(
         fixed: Parameters to hold, by name and on the natural scale.
         start: Starting values for any parameters. The highest maximum found is returned, unless
             this sets a slope on an unseen outcome, which chooses the maximum that it leads to.
-        information: `"observed"`, or `"expected"` for the standard errors of mmrm and lme4.
+        freq_weights: A column that says how many people each participant stands for.
+        information: `"observed"`, or `"expected"` for the kind that mmrm, lme4 and glm print.
         max_iterations: The most optimiser steps in a climb to one maximum.
-        nodes: The size of the first quadrature rule tried. It is refined if it proves too coarse.
+        refinement: How fine the first quadrature rule is. It is refined if it proves too coarse.
         progress: Whether a long fit shows a bar. By default, in a terminal or a notebook.
 
     Each entry of the result's `problems` is also raised as a `SelectlikWarning`.
@@ -63,25 +60,18 @@ def fit(
         raise SelectlikError(
             f"max_iterations= must be a positive whole number, not {max_iterations!r}."
         )
-    setup = set_up(bind(model, data), fixed, start)
-    if information == "expected" and setup.informative:
-        raise SelectlikError(
-            "information='expected' treats the pattern of missing visits as fixed, which is wrong "
-            "when leaving depends on an unseen outcome. Use the default, 'observed'."
-        )
-    totals = Totals(setup.bound, nodes)
+    setup = set_up(bind(model, data, freq_weights), fixed, start)
+    if information == "expected":
+        _check_expected(setup)
+    totals = Totals.of(setup.bound, refinement)
     with _progress_bar(progress, stages=3 + 2 * len(setup.dependence)) as bar:
 
         def report(steps: int, value: float) -> None:
             bar.set_postfix_str(f"log-likelihood {value:.2f}", refresh=False)
             bar.update(0)
 
-        surface = Surface(totals.cohort, setup.bound.count, setup.chart)
-        climber = Climber(surface, int(max_iterations), report)
-        point, *others = _summits(setup, totals, climber, bar.update)
-        point, integration = refine(climber, totals, point)
-        bar.update()
-    result = _result(setup, point, others, integration, information)
+        findings = Expedition(setup, int(max_iterations), report, bar.update).run(totals)
+    result = _result(setup, findings, information)
     for code, sentence in result.problems.items():
         warnings.warn(f"{code}: {sentence}", SelectlikWarning, stacklevel=3)
     return result
@@ -96,53 +86,36 @@ def _progress_bar(progress: bool | None, stages: int) -> tqdm:
     )
 
 
-def _summits(setup: Setup, totals: Totals, climber: Climber, advance: Any) -> list[Point]:
-    """The maximum to report, then the others."""
-    explorer, count, dependence = climber, setup.bound.count, setup.dependence
-    if count > 2 * SUBSAMPLE:
-        members = np.sort(np.random.default_rng(0).choice(count, SUBSAMPLE, replace=False))
-        explorer = replace(
-            climber, surface=Surface(totals.subsample(members), SUBSAMPLE, setup.chart)
+def _check_expected(setup: Setup) -> None:
+    bound = setup.bound
+    if not bound.outcomes.levels and type(bound.model.outcome) is not Gaussian:
+        raise SelectlikError(
+            "information='expected' is for Gaussian outcomes and those with a few levels. "
+            "Use the default, 'observed'."
+        )
+    if not bound.outcomes.levels and setup.informative:
+        raise SelectlikError(
+            "information='expected' treats the pattern of missing visits as fixed, which is wrong "
+            "when being missed depends on an unseen value. Use the default, 'observed'."
         )
 
-    first = explorer.from_start(setup.start, list(dependence))
-    keep_first = is_maximum(first) and any(place in dependence for place in setup.chosen)
-    if setup.chosen and not (is_maximum(first) and first.flat.size == 0):
-        # A poor start must not cost the answer that the default one gives.
-        default = explorer.from_start(setup.chart.anchor, list(dependence))
-        if default.value > first.value + ACCEPTED or is_maximum(default) > is_maximum(first):
-            first, keep_first = default, False
-    advance()
-    found = [first]
-    if is_maximum(first) or deterministic(setup, first):
-        found = search(explorer, first, dependence, advance)
-    found = merged(found, dependence)
-    if explorer is not climber:
-        lowest = found[0].value - _OUT_OF_CONTENTION
 
-        def on_cohort(point: Point) -> Point:
-            return climber.from_guide(explorer.inland(point), point, SUBSAMPLE / count)
-
-        rivals = [each for each in merged([first, *found], dependence) if each.value > lowest]
-        if keep_first:
-            first = on_cohort(first)
-        found = merged([*map(on_cohort, rivals), *[first] * keep_first], dependence)
-    advance()
-    chosen = first if keep_first else found[0]
-    others = [each for each in found if len(merged([chosen, each], dependence)) == 2]
-    return [chosen, *(each for each in others if is_maximum(each) or deterministic(setup, each))]
-
-
-def _result(
-    setup: Setup,
-    point: Point,
-    others: list[Point],
-    integration: Integration | None,
-    information: str,
-) -> Fit:
+def _uncertainty(
+    setup: Setup, point: Point, information: str, integration: Integration | None
+) -> Uncertainty:
     bound, chart = setup.bound, setup.chart
-    coefficients = chart.free[: len(bound.outcome.coding.labels)].sum()
-    uncertainty = Uncertainty.at(point, chart, coefficients * (information == "expected"))
+    if information == "observed":
+        return Uncertainty.at(point, chart)
+    if bound.outcomes.levels:
+        refinement = integration.refinement if integration else 0
+        return Uncertainty.at(with_expected_information(bound, chart, point, refinement), chart)
+    return Uncertainty.at(point, chart, chart.free[: bound.outcome.coefficient_count].sum())
+
+
+def _result(setup: Setup, findings: Findings, information: str) -> Fit:
+    point, others, integration = findings.point, findings.others, findings.integration
+    bound, chart = setup.bound, setup.chart
+    uncertainty = _uncertainty(setup, point, information, integration)
     (jacobian, matrix_jacobian), (natural, matrices) = describe(bound, point.theta)
     natural[list(setup.fixed)] = list(setup.fixed.values())
     diagnosis = Diagnosis(setup, point, uncertainty.estimable(jacobian))
@@ -158,7 +131,7 @@ def _result(
         bse=pd.Series(np.where(chart.free, np.sqrt(np.diag(covariance)), np.nan), names),
         llf=point.value,
         converged=is_maximum(point),
-        problems=diagnosis.problems(natural, others, integration),
+        problems=diagnosis.problems(natural, findings),
         covariance=covariance_tables(bound, matrices, matrix_jacobian, uncertainty),
         fixed=tuple(names[~chart.free]),
         information=information,
@@ -171,6 +144,7 @@ def _result(
         parameter_count=int(chart.free.sum() - max(point.flat.shape[1] - at_limit, 0)),
         working_params=pd.Series(natural, names),
         bound=bound,
+        theta=point.theta,
         uncertainty=uncertainty,
         _covariance_of_params=covariance,
     )

@@ -34,7 +34,7 @@ class Fit:
         llf: The log-likelihood, with all constants.
         converged: Whether this is within 0.001 standard errors of a maximum.
         problems: For each problem's code, its cause and remedy. Empty for a sound fit.
-        covariance: The outcome's, visit by visit; with `group=`, a dict of them by level.
+        covariance: A Gaussian or t outcome's, visit by visit; with `group=`, a dict by level.
         informative: Whether the fitted response depends on an unseen outcome (MNAR).
         integration: The quadrature's checked error, or None if there was no quadrature.
         other_maxima: The log-likelihood and the parameters of each other maximum found.
@@ -47,7 +47,7 @@ class Fit:
     llf: float
     converged: bool
     problems: dict[str, str]
-    covariance: pd.DataFrame | dict[object, pd.DataFrame]
+    covariance: pd.DataFrame | dict[object, pd.DataFrame] | None
     fixed: tuple[str, ...]
     information: str
     informative: bool
@@ -57,6 +57,8 @@ class Fit:
     parameter_count: int
     working_params: pd.Series
     bound: BoundModel
+    #: The unconstrained maximum, in the coordinates of `bound`.
+    theta: np.ndarray
     uncertainty: Uncertainty
     _covariance_of_params: np.ndarray
 
@@ -66,8 +68,8 @@ class Fit:
 
     @property
     def nobs(self) -> int:
-        """The number of participants, who are the independent units."""
-        return self.bound.count
+        """The number of participants, weights included, who are the independent units."""
+        return self.bound.panel.people
 
     @property
     def aic(self) -> float:

@@ -1,6 +1,7 @@
 """Other maxima, found by walking the profile likelihood of each dependence parameter."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from selectlik.inference.surface import Point
 _STOPS = np.array([-5.0, -2.2, -1.0, -0.4, 0.0, 0.4, 1.0, 2.2, 5.0])
 #: Maxima whose correlations are all this close are the same one.
 _SAME = 0.02
+#: The fall in log-likelihood at which a likelihood-ratio test rejects at the 1% level.
+_PLAUSIBLE = 3.32
 
 
 def strengths(theta: np.ndarray, dependence: Mapping[int, float]) -> np.ndarray:
@@ -29,39 +32,74 @@ def merged(points: Sequence[Point], dependence: Mapping[int, float]) -> list[Poi
     return [point for point, _ in kept]
 
 
+class Stop(NamedTuple):
+    """A point on the profile likelihood of the parameter at `place`."""
+
+    place: int
+    theta: np.ndarray
+    value: float
+
+
 def search(
-    climber: Climber, first: Point, dependence: Mapping[int, float], advance: Callable[[], None]
-) -> list[Point]:
-    """Every summit found, `first` among them. `advance` is called after each walk."""
-    found = [first]
+    climber: Climber, first: Point, dependence: Mapping[int, float], advance: Callable[[], object]
+) -> tuple[list[Point], list[Stop]]:
+    """Every summit, `first` among them, and every stop. `advance` is called after each walk."""
+    found, stops = [first], []
     for place, size in dependence.items():
         home = merged(found, dependence)[0]
         for side in (-1, 1):
-            found += map(climber.climb, _rises(climber, home, place, side * size))
+            walk, rises = _walk(climber, home, place, side * size)
+            found += [climber.past_inflection(climber.climb(at), list(dependence)) for at in rises]
+            stops += walk
             advance()
-    return found
+    return found, stops
 
 
-def _rises(climber: Climber, home: Point, place: int, size: float) -> Iterator[np.ndarray]:
-    """Walking away from home in the direction of `size`, the last stop of each uphill stretch."""
+def leaves_sign_open(stop: Stop, summit: Point) -> bool:
+    """Whether a slope of 0, or of the other sign, fits nearly as well."""
+    estimate = summit.theta[stop.place]
+    return bool(
+        estimate * stop.theta[stop.place] < 1e-9 * estimate**2
+        and summit.value - stop.value < _PLAUSIBLE
+    )
+
+
+def belies_wald(climber: Climber, stop: Stop, summit: Point, size: float) -> bool:
+    """Whether a plausible stop shows that the curvature at the summit misleads."""
+    directions, place = climber.surface.chart.directions, stop.place
+    if abs(stop.theta[place] / size) > 1e-9:
+        error = np.linalg.norm(directions[place] @ summit.whitener)
+        predicted = 0.5 * ((stop.theta[place] - summit.theta[place]) / error) ** 2
+        return bool(predicted > 4.5 + 2 * (summit.value - stop.value))
+    # A profile that is level at 0, away from its maximum, has singular information there.
+    gradient = climber.approach(stop.theta, [place], summit, tolerance=1e-8).gradient
+    level = np.linalg.norm(gradient) < 1e-6 * np.sqrt(climber.surface.count)
+    return bool(level and abs(summit.theta[place] / size) > 1e-3)
+
+
+def _walk(
+    climber: Climber, home: Point, place: int, size: float
+) -> tuple[list[Stop], list[np.ndarray]]:
+    """Away from home in the direction of `size`: the stops, and the last of each uphill stretch."""
+    stops, rises = [], []
     directions = climber.surface.chart.directions
     # The shortest move in natural units, so the intercept absorbs the change of slope.
     move = size * directions[place] / (directions[place] @ directions[place])
     hopeless = home.value - 10 - 0.05 * climber.surface.count
     theta, value, uphill = climber.inland(home), home.value, None
-    for stop in _STOPS[theta[place] / size + 0.1 < _STOPS]:
+    for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
         reached = climber.approach(
             theta + directions @ move * (stop - theta[place] / size), [place], home
         )
         if reached.value < hopeless:
             break
+        stops.append(Stop(place, reached.theta, reached.value))
         if reached.gradient @ move > ACCEPTED or (
             uphill is None and reached.value > value + ACCEPTED
         ):
             uphill = reached.theta
         elif uphill is not None:
-            yield uphill
+            rises.append(uphill)
             uphill = None
         theta, value = reached.theta, reached.value
-    if uphill is not None:
-        yield uphill
+    return stops, rises + ([] if uphill is None else [uphill])

@@ -1,7 +1,7 @@
 """The user's fixed and starting values, set among the data-based ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from selectlik.errors import SelectlikError, listing
 from selectlik.inference.surface import Chart
 from selectlik.model.binding import BoundModel
 from selectlik.model.parameters import Parameters
-from selectlik.numerics.constraints import JointCorrelations, spans
-from selectlik.responses.separation import Separation, find_separation
+from selectlik.numerics.constraints import Increasing, JointCorrelations, spans
+from selectlik.responses.separation import Separation
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Setup:
     chart: Chart
     fixed: dict[int, float]
     start: np.ndarray
+    other_starts: list[np.ndarray]
     chosen: list[int]
     separation: Separation
 
@@ -46,22 +47,38 @@ def set_up(
     given = {
         place: value for place, value in given.items() if np.isfinite(value) and place not in held
     }
-    free, units, default = ~bound.parameters.mask(held), bound.units(), bound.start
-    joint = (span for each, span in spans(bound.parameters.constraints) if _is_joint(each))
-    if not all(free[span].all() for span in joint):
-        bound = bound.with_direct_correlations()
+    free = ~bound.parameters.mask(held)
+    bound = _in_good_coordinates(bound, free)
+    units, (default, *others) = bound.units(), bound.starts
 
     separation = Separation(np.zeros(len(free)), [])
     if bound.response is not None:
-        own = find_separation(bound.response, free[bound.split :])
+        own = bound.response.separation(free[bound.split :])
         separation = Separation(np.pad(own.shift, (bound.split, 0)), own.cells)
-    anchor = _placed(bound.parameters, default, held, units) + separation.shift
-    theta = _placed(bound.parameters, default, held | given, units) + separation.shift
-    return Setup(bound, Chart.of(anchor, free, units), held, theta, list(given), separation)
+
+    def placed(natural: np.ndarray, values: dict[int, float]) -> np.ndarray:
+        return _placed(bound.parameters, natural, values, units) + separation.shift
+
+    chart, start_at = Chart.of(placed(default, held), free, units), placed(default, held | given)
+    return Setup(
+        bound, chart, held, start_at, [placed(own, held) for own in others], list(given), separation
+    )
 
 
-def _is_joint(constraint: object) -> bool:
-    return isinstance(constraint, JointCorrelations) and constraint.size > 1
+def _in_good_coordinates(bound: BoundModel, free: np.ndarray) -> BoundModel:
+    """Each fixed parameter gets a coordinate of its own, and free random effects are rescaled so
+    that the origin and units of time cannot matter.
+    """
+    parameters, direct = bound.parameters, False
+    for each, span in spans(parameters.constraints):
+        direct |= isinstance(each, JointCorrelations) and each.size > 1 and not free[span].all()
+        if isinstance(each, Increasing) and (free[span][:-1] > free[span][1:]).any():
+            raise SelectlikError("A cutpoint can be fixed only together with those below it.")
+    rescale = bool(parameters.bases) and all(free[span].all() for span, _ in parameters.bases)
+    if not (direct or rescale):
+        return bound
+    basis = bound.calibration.effects_root if rescale else None
+    return replace(bound, outcome=bound.outcome.in_coordinates(direct, basis))
 
 
 def _placed(
@@ -71,18 +88,25 @@ def _placed(
     units: list[tuple[slice, np.ndarray]],
 ) -> np.ndarray:
     """The unconstrained default, with `values` put in and the rest adjusted to suit them."""
-    natural, given = default.copy(), parameters.mask(values)
+    natural, given = parameters.rebase(default, to_user=True), parameters.mask(values)
     natural[list(values)] = list(values.values())
     if not np.isfinite(natural).all():
         names = np.array(parameters.names)[~np.isfinite(natural)]
         raise SelectlikError(f"{listing(names)} must be finite.")
+    for constraint, span in spans(parameters.constraints):
+        if given[span].any():
+            natural[span] = constraint.complete(natural[span], given[span])
+    with np.errstate(invalid="ignore"):
+        internal = parameters.rebase(natural, to_user=False)
+    for span, _ in parameters.bases:
+        if given[span].any():
+            parameters.unconstrain(natural)
+        natural[span] = internal[span] if given[span].any() else default[span]
+    theta, before = parameters.unconstrain(natural), parameters.unconstrain(default)
     for span, steps in units:
         # Other coefficients move so that the predictor changes as little as possible.
         if given[span].any() and not given[span].all():
             measure, others = np.linalg.inv(steps), ~given[span]
             q, r = np.linalg.qr(measure[:, others])
-            natural[span][others] -= np.linalg.solve(r, q.T @ measure @ (natural - default)[span])
-    for constraint, span in spans(parameters.constraints):
-        if given[span].any():
-            natural[span] = constraint.complete(natural[span], given[span])
-    return parameters.unconstrain(natural)
+            theta[span][others] -= np.linalg.solve(r, q.T @ measure @ (theta - before)[span])
+    return theta

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from selectlik.responses import Dropout
+from selectlik.responses.bound_events import BoundEvents, last_marked
+
 if TYPE_CHECKING:
     from selectlik.inference.result import Fit
 
@@ -50,7 +53,9 @@ def _problems(fit: Fit) -> str:
 
 def _header(fit: Fit) -> str:
     bound = fit.bound
-    seen, due = int(bound.outcomes.seen.sum()), int(bound.panel.due.sum())
+    seen, due = (
+        round(bound.panel.tally(cells).sum()) for cells in (bound.outcomes.seen, bound.panel.due)
+    )
     verdict = "yes" if fit.converged else "NO"
     return _entries(
         {
@@ -68,11 +73,18 @@ def _header(fit: Fit) -> str:
 
 def _assumption(fit: Fit) -> str:
     response, name = fit.bound.response, fit.model.outcome.variable.text
+    if response is not None and not isinstance(response, BoundEvents):
+        return "Whatever the custom response says: MNAR if it depends on an unseen outcome."
     if fit.informative:
+        unseen = (
+            "the participant's random effects"
+            if response and response.effects
+            else f"unseen values of {name}"
+        )
         return (
-            f"Missing not at random (MNAR): leaving depends on the unseen value of {name}. What "
-            "the data say about that rests on the outcome being normal, which they cannot confirm, "
-            "so compare with fits that fix the slope."
+            f"Missing not at random (MNAR): being missed depends on {unseen}. What the data say "
+            "about that rests on the outcome model, which they cannot confirm, so compare with "
+            "fits that fix the slope."
         )
     if response is not None:
         psi = fit.working_params.iloc[fit.bound.split :]
@@ -86,29 +98,65 @@ def _attendance(fit: Fit) -> str:
     panel, response, seen = fit.bound.panel, fit.bound.response, fit.bound.outcomes.seen
     if not panel.scheduled:
         return ""
+
+    def counted(cells: np.ndarray) -> pd.Series:
+        return pd.Series(panel.tally(cells), panel.visits).round().astype(int)
+
     columns = {"due": panel.due, "seen": seen, "missed": panel.due & ~seen}
-    if response is not None:
-        columns |= {"at risk": response.events.at_risk, "dropouts": response.events.happened}
-    table = pd.DataFrame({name: cells.sum(1) for name, cells in columns.items()}, panel.visits)
-    shown = table.map("{:,}".format)
-    title = "Attendance"
-    if response is not None:
-        rate = table["dropouts"] / table["at risk"]
-        shown["rate"] = rate.map("{:.1%}".format).where(rate.notna(), "-")
-        shown.loc[~response.events.modelled, ["at risk", "dropouts"]] = "-"
-        modelled = ", ".join(map(str, panel.visits[response.events.modelled]))
-        title = textwrap.fill(f"Attendance (dropout is modelled at visits {modelled})", _WIDTH)
-    return f"{title}\n{shown.rename_axis(columns=panel.visit_column).to_string()}"
+    table = pd.DataFrame(
+        {name: counted(cells).map("{:,}".format) for name, cells in columns.items()}
+    )
+    choices = []
+    for events in (
+        (each.events for each in response.regressions) if isinstance(response, BoundEvents) else ()
+    ):
+        visits = ", ".join(map(str, panel.visits[events.modelled]))
+        choices.append(
+            f"{'dropout' if events.leaving else 'being missed'} is modelled at visits {visits}"
+        )
+        if events.leaving:
+            at_risk = counted(events.at_risk & (events.happened | ~events.uncertain))
+            left = counted(events.happened)
+            table["at risk"], table["dropouts"] = (
+                at_risk.map("{:,}".format),
+                left.map("{:,}".format),
+            )
+            table["rate"] = (left / at_risk).map("{:.1%}".format).where(at_risk > 0, "-")
+            table.loc[~events.modelled, ["at risk", "dropouts"]] = "-"
+    title = textwrap.fill(f"Attendance ({'; '.join(choices)})" if choices else "Attendance", _WIDTH)
+    return "\n".join(
+        [title, table.rename_axis(columns=panel.visit_column).to_string(), *_reasons(fit)]
+    )
+
+
+def _reasons(fit: Fit) -> list[str]:
+    response, panel = fit.model.response, fit.bound.panel
+    leavers = np.logical_and(
+        panel.due, np.arange(len(panel.due))[:, None] > last_marked(fit.bound.outcomes.seen)
+    ).any(0)
+    if not isinstance(response, Dropout) or response.reason is None or not leavers.any():
+        return []
+    reasons = panel.per_participant(response.reason)
+    counts = {
+        each: round(panel.tally(leavers & (reasons == each).to_numpy()))
+        for each in reasons[leavers].dropna().unique()
+    }
+    kinds = (
+        f"{each} {count:,} ({'dropout' if each in (response.informative or ()) else 'censored'})"
+        for each, count in counts.items()
+    )
+    return [textwrap.fill(f"Reasons for leaving: {', '.join(kinds)}", _WIDTH)]
 
 
 def _coefficients(fit: Fit) -> list[str]:
     table = _formatted(fit.tidy().set_index("term").rename_axis(None))
     table.loc[list(fit.fixed), "std. error"] = "fixed"
-    means, split = len(fit.bound.outcome.coding.labels), fit.bound.split
+    means, split = fit.bound.outcome.coefficient_count, fit.bound.split
+    direction = " (a positive coefficient makes leaving or being missed more likely)"
     parts = {
-        f"Mean of {fit.model.outcome.variable.text}, had everybody been seen": table.iloc[:means],
-        "Covariance (sigma and sd are standard deviations)": table.iloc[means:split, :-1],
-        "Dropout (a positive coefficient makes leaving more likely)": table.iloc[split:],
+        f"Model of {fit.model.outcome.variable.text}, had everybody been seen": table.iloc[:means],
+        "Variation (sigma and sd are standard deviations)": table.iloc[means:split, :-1],
+        f"Response{direction * isinstance(fit.bound.response, BoundEvents)}": table.iloc[split:],
     }
     return [f"{title}\n{part.to_string()}" for title, part in parts.items() if len(part)]
 
@@ -140,10 +188,10 @@ def _notes(fit: Fit) -> str:
     ]
     if (check := fit.integration) is not None:
         notes.append(
-            f"Unseen outcomes were integrated out with {check.nodes} nodes. Twice as many change "
-            f"the log-likelihood by at most {max(check.llf_error, 1e-9):.0e} and no estimate by "
-            f"more than {max(check.estimate_shift, 1e-9):.0e} standard errors."
+            "Unseen values were integrated out numerically. A finer rule changes the "
+            f"log-likelihood by at most {max(check.llf_error, 1e-9):.0e} and no estimate by more "
+            f"than {max(check.estimate_shift, 1e-9):.0e} standard errors."
         )
     elif fit.bound.dependence:
-        notes.append("Unseen outcomes were integrated out in closed form.")
+        notes.append("Unseen outcomes were summed or integrated out exactly.")
     return textwrap.fill(" ".join(notes), _WIDTH)

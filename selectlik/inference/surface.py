@@ -94,6 +94,7 @@ class Surface:
     total: Total
     count: int
     chart: Chart
+    slack: float
 
     def inspect(self, theta: np.ndarray, steps: int = 0) -> Point:
         free, directions = self.chart.free, self.chart.directions
@@ -122,7 +123,7 @@ class Surface:
         basis[:, : whitener.shape[1]] = chart.directions @ whitener
         limits = 1 + np.abs(chart.coordinates(theta))
         reach[: len(whitener), : whitener.shape[1]] = whitener / limits[:, None]
-        result = ascend(self.total, theta, basis, reach, most_steps, tolerance)
+        result = ascend(self.total, theta, basis, reach, most_steps, tolerance, self.slack)
         theta, value, gradient, steps = map(np.asarray, result)
         return Ascent(theta, float(value), gradient @ chart.directions, max(int(steps), 0))
 

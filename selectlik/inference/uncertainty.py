@@ -38,6 +38,10 @@ class Uncertainty:
         along = gradients @ self.directions
         return np.linalg.norm(along @ self.flat, axis=1) <= _LEAK * np.linalg.norm(along, axis=1)
 
+    def without_drift(self, gradients: np.ndarray) -> np.ndarray:
+        """With 0 for a function that is as good as constant in every direction."""
+        return gradients * (np.linalg.norm(gradients @ self.directions, axis=1) > _LEAK)[:, None]
+
     def covariance(self, gradients: np.ndarray) -> np.ndarray:
         """By the delta method; NaN for a function that is not estimable."""
         factor = gradients @ self.directions @ self.root

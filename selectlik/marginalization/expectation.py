@@ -1,21 +1,120 @@
-"""The marginaliser: a factor's expectation under a law, by a method chosen from their kinds."""
+"""The marginaliser: factors' expectation under a law, by a method chosen from their kinds alone."""
 
 import jax
 import jax.numpy as jnp
 
-from selectlik.marginalization.factors import EventFactor
-from selectlik.marginalization.laws import GaussianLaw
+from selectlik.marginalization.adaptive import log_integral, log_normal_expectation
+from selectlik.marginalization.discrete import log_total
+from selectlik.marginalization.factors import EventFactor, Factors, Product
+from selectlik.marginalization.laws import (
+    DensityLaw,
+    DiscreteLaw,
+    GaussianLaw,
+    Law,
+    Opaque,
+    StudentLaw,
+    Table,
+)
 from selectlik.marginalization.smoothed_link import log_smoothed_link
+from selectlik.numerics.linalg import covariance_root
 from selectlik.numerics.links import ExponentialTailLink
-from selectlik.numerics.quadrature import Rule
-from selectlik.numerics.special import log_ndtr
+from selectlik.numerics.pytrees import pytree, static
+from selectlik.numerics.quadrature import LinkRule, scale_nodes
+from selectlik.numerics.special import LOG_2PI, log_ndtr, log_sum_exp
 
 
-def log_expectation(factor: EventFactor, law: GaussianLaw, rule: Rule | None) -> jax.Array:
-    """log E F(index). The index is normal, so one dimension is left however many it touches."""
+@pytree
+class Rule:
+    """`refinement` sizes the rules that are compiled in, and is 0 if there are none."""
+
+    link: LinkRule | None
+    refinement: int = static()
+
+
+def log_expectation(factors: Factors | None, law: Law, rule: Rule) -> jax.Array:
+    """log E[factors]. A density or discrete law also brings the seen outcomes' probability."""
+    match law, factors:
+        case GaussianLaw() | StudentLaw(), None:
+            return jnp.zeros(())
+        case GaussianLaw(), EventFactor():
+            return jnp.where(factors.present, _of_one_event(factors, law, rule), 0)
+        case GaussianLaw(mean, covariance), Product(log_value):
+            root = covariance_root(covariance) if len(mean) else covariance
+            return log_normal_expectation(
+                lambda u: log_value(mean[:, None] + root @ u), len(mean), rule.refinement
+            )
+        case StudentLaw(), _:
+            return _over_scales(factors, law, rule)
+        case DensityLaw(), Product() | None:
+            return _under_density(factors, law, rule)
+        case DiscreteLaw(), Table() | Opaque() | None:
+            return _under_discrete(factors, law, rule)
+    raise NotImplementedError(f"No method for {type(factors)} under {type(law)}.")
+
+
+def _of_one_event(factor: EventFactor, law: GaussianLaw, rule: Rule) -> jax.Array:
+    """The index is normal, so one dimension is left however many latents it touches."""
     loadings = factor.loadings
     mean = factor.offset + (loadings * law.mean).sum()
     variance = (loadings[:, None] * law.covariance * loadings).sum()
     if isinstance(factor.link, ExponentialTailLink):
-        return log_smoothed_link(factor.link, rule, mean, variance)
-    return log_ndtr(mean * jax.lax.rsqrt(1 + jnp.asarray(variance)))
+        return log_smoothed_link(factor.link, rule.link, mean, variance)
+    return log_ndtr(mean * jax.lax.rsqrt(1 + variance))
+
+
+def _over_scales(factors: Factors | None, law: StudentLaw, rule: Rule) -> jax.Array:
+    points, log_weights = scale_nodes(rule.refinement)
+    # Below 2 degrees of freedom the nodes stop spreading, or the precisions would underflow.
+    log_precisions = points * jax.lax.rsqrt(jnp.maximum(law.df / 2, 1))
+    weights = log_weights + law.df / 2 * (log_precisions - jnp.expm1(log_precisions))
+
+    def given(log_precision: jax.Array) -> jax.Array:
+        scaled = GaussianLaw(law.shape.mean, law.shape.covariance * jnp.exp(-log_precision))
+        return log_expectation(factors, scaled, rule)
+
+    return log_sum_exp(weights + jax.vmap(given)(log_precisions)) - log_sum_exp(weights)
+
+
+def _under_density(factors: Product | None, law: DensityLaw, rule: Rule) -> jax.Array:
+    def log_integrand(u: jax.Array) -> jax.Array:
+        real, placed = law.real[:, None], law.centre + law.scale * u
+        latents = jnp.where(real, jnp.exp(placed) if law.positive else placed, 0)
+        measure = jnp.where(
+            real, jnp.log(law.scale) + law.positive * placed, -0.5 * (u * u + LOG_2PI)
+        )
+        response = 0 if factors is None else factors.log_value(latents)
+        return law.log_density(latents) + response + measure.sum(0)
+
+    return log_integral(log_integrand, len(law.real), rule.refinement)
+
+
+def _under_discrete(factors: Table | Opaque | None, law: DiscreteLaw, rule: Rule) -> jax.Array:
+    # Random effects are far from normal given a run of equal outcomes, so the rule is a step finer.
+    return log_normal_expectation(
+        lambda u: log_total(law, factors, law.root @ u), len(law.root), rule.refinement + 1
+    )
+
+
+def marginal_probabilities(law: DiscreteLaw) -> jax.Array:
+    """(level, visit), as the derivative of the log total in a tilt of each level at each visit."""
+    histories = len(law.support) ** (law.window - 1)
+
+    def tilted(tilt: jax.Array) -> jax.Array:
+        factors = Table(lambda _: jnp.repeat(tilt, histories, axis=0)[..., None])
+        return log_expectation(factors, law, _for_moments(len(law.root)))
+
+    return jax.grad(tilted)(jnp.zeros((len(law.support), len(law.codes))))
+
+
+def marginal_means(law: DensityLaw) -> jax.Array:
+    def tilted(tilt: jax.Array) -> jax.Array:
+        return log_expectation(
+            Product(lambda latents: tilt @ latents), law, _for_moments(len(law.real))
+        )
+
+    return jax.grad(tilted)(jnp.zeros(len(law.real)))
+
+
+def _for_moments(dimensions: int) -> Rule:
+    """No fit checks this rule, so it is as fine as is affordable."""
+    return Rule(None, 3 if dimensions < 3 else 1)

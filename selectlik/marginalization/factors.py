@@ -1,15 +1,34 @@
 """The parts of a response model's probability that depend on unseen values."""
 
+from dataclasses import dataclass
+
 import jax
+import jax.numpy as jnp
 
+from selectlik.marginalization.laws import Function, Opaque, Table
 from selectlik.numerics.links import Link
-from selectlik.numerics.pytrees import pytree, static
 
 
-@pytree
+@dataclass(frozen=True)
 class EventFactor:
-    """The probability F(offset + loadings @ unseen) of an event that happened."""
+    """The probability F(offset + loadings @ latents) of one event, or 1 if it is not `present`."""
 
     offset: jax.Array
     loadings: jax.Array
-    link: Link = static()
+    present: jax.Array
+    link: Link
+
+
+@dataclass(frozen=True)
+class Product:
+    """Any product of factors, as its log at latents (latent, node)."""
+
+    log_value: Function
+
+
+Factors = EventFactor | Product | Table | Opaque
+
+
+def log_binary(link: Link, index: jax.Array, present: jax.Array, event: jax.Array) -> jax.Array:
+    """Log factors, and 0 for a factor that is absent. The masks broadcast against the index."""
+    return jnp.where(present, link.log_probability(jnp.where(present, index, 0), event), 0)

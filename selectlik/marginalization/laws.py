@@ -1,11 +1,81 @@
-"""What an outcome model knows about unseen values, given the seen ones."""
+"""What an outcome model knows about unseen values, given the seen ones.
+
+Functions in laws and factors take and return arrays whose last axis counts quadrature nodes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 
 from selectlik.numerics.pytrees import pytree
 
+Function = Callable[[jax.Array], jax.Array]
+
 
 @pytree
 class GaussianLaw:
+    """A latent with zero variance is padding."""
+
     mean: jax.Array
     covariance: jax.Array
+
+
+@dataclass(frozen=True)
+class StudentLaw:
+    """`shape` with its covariance divided by a Gamma(df / 2, rate df / 2) variable."""
+
+    shape: GaussianLaw
+    df: jax.Array
+
+
+@dataclass(frozen=True)
+class DensityLaw:
+    """The joint log density of the seen values and the latents, of which some may be padding.
+
+    `centre` and `scale` say roughly where the latents lie, on the log scale if `positive`.
+    """
+
+    log_density: Function
+    real: jax.Array
+    centre: jax.Array
+    scale: jax.Array
+    positive: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    """Random effects to log terms (state, visit, node).
+
+    A state is the outcome at a visit and at the few before it, as digits with the latest first.
+    """
+
+    log_terms: Function
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Any function from one complete vector of outcomes to a log term."""
+
+    log_term: Function
+
+
+@dataclass(frozen=True)
+class DiscreteLaw:
+    """Seen and unseen outcomes together, given normal random effects `root @ u`.
+
+    `codes` index `support`, with -1 where unseen. `initial` is the code before the first visit.
+    Both have the last axis too: without random effects, it may count participants and not nodes.
+    `unseen` lists the visits to enumerate, padded with -1, when there is no chain to follow.
+    """
+
+    term: Table | Opaque
+    support: jax.Array
+    window: int
+    codes: jax.Array
+    initial: jax.Array
+    unseen: jax.Array
+    root: jax.Array
+
+
+Law = GaussianLaw | StudentLaw | DensityLaw | DiscreteLaw

@@ -14,21 +14,21 @@ import jax.numpy as jnp
 from numpy.polynomial.hermite_e import herme2poly
 
 from selectlik.numerics.links import SATURATION, ExponentialTailLink
-from selectlik.numerics.quadrature import NodeTable, Rule
+from selectlik.numerics.quadrature import LinkRule, NodeTable
 from selectlik.numerics.special import LOG_2PI, NORMAL_TAIL, ndtr, normal_tail_ratio, polynomial
 
 Sums = list[jax.Array]
 
 
 def log_smoothed_link(
-    link: ExponentialTailLink, rule: Rule | None, mean: jax.Array, variance: jax.Array
+    link: ExponentialTailLink, rule: LinkRule | None, mean: jax.Array, variance: jax.Array
 ) -> jax.Array:
     return _log_and_ratios(link, 0, rule, mean, variance)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _log_and_ratios(
-    link: ExponentialTailLink, order: int, rule: Rule, mean: jax.Array, variance: jax.Array
+    link: ExponentialTailLink, order: int, rule: LinkRule, mean: jax.Array, variance: jax.Array
 ) -> Sums:
     """log I, then its first `order` derivatives in c, each divided by I."""
     variance = jnp.maximum(variance, 0)
@@ -99,7 +99,7 @@ def _gauss_hermite(
 
 
 def _mixture(
-    order: int, rule: Rule, needed: jax.Array, mean: jax.Array, variance: jax.Array
+    order: int, rule: LinkRule, needed: jax.Array, mean: jax.Array, variance: jax.Array
 ) -> tuple[jax.Array, Sums]:
     """A log scale and scaled sums. Each normal in the link's mixture averages in closed form.
 

@@ -1,7 +1,7 @@
 """The log-likelihood as a JAX function, for users' own code."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,6 @@ from selectlik.model.totals import Totals
 from selectlik.numerics.constraints import constrain
 from selectlik.numerics.precision import require_float64
 from selectlik.numerics.pytrees import Array, pytree, static
-from selectlik.numerics.quadrature import DEFAULT_NODES
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class LogLikelihood:
 
     start: jax.Array
     _total: Total
-    _participants: Part
+    _participants: tuple[tuple[Part, Array], ...]
     _fingerprint: Array
     _parameters: Parameters = static()
     _roster: _Roster = static()
@@ -51,7 +50,7 @@ class LogLikelihood:
         return _evaluate(self._total, self._checked(theta))
 
     def contributions(self, theta: Any) -> jax.Array:
-        """One for each participant, in the order of `ids`."""
+        """One for each participant, in the order of `ids`, times its frequency weight."""
         return _contributions(self._participants, self._checked(theta), self._roster.count)
 
     @property
@@ -81,7 +80,11 @@ class LogLikelihood:
 
     def _checked(self, theta: Any) -> jax.Array:
         require_float64()
-        theta = theta if isinstance(theta, jax.Array) else jnp.asarray(np.asarray(theta))
+        if hasattr(theta, "keys"):
+            raise SelectlikError(
+                "Named values are on the natural scale. Pass them through unconstrain()."
+            )
+        theta = jnp.asarray(theta)
         if theta.shape != (len(self.names),):
             raise SelectlikError(
                 f"The likelihood takes a vector of {len(self.names)} parameters, not one of shape "
@@ -101,29 +104,37 @@ def _evaluate(total: Total, theta: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _contributions(part: Part, theta: jax.Array, count: int) -> jax.Array:
-    return map_items(part.kernel, theta, part.blocks, count)
+def _contributions(parts: Sequence[tuple[Part, Array]], theta: jax.Array, count: int) -> jax.Array:
+    result = jnp.zeros(count)
+    for part, members in parts:
+        result = result.at[members].add(map_items(part.kernel, theta, part.blocks, len(members)))
+    return result
+
+
+def contributions_of(totals: Totals, theta: np.ndarray) -> np.ndarray:
+    return np.asarray(_contributions(totals.participants, theta, totals.bound.count))
 
 
 _constrain = jax.jit(constrain, static_argnums=0)
 
 
 def log_likelihood(
-    model: SelectionModel, data: Any, *, nodes: int = DEFAULT_NODES
+    model: SelectionModel, data: Any, *, freq_weights: str | None = None, refinement: int = 0
 ) -> LogLikelihood:
     """The log-likelihood of `model` on a long pandas, polars or Arrow table, constants included.
 
-    JAX must have float64 enabled. `nodes` sizes the quadrature rule; the default is within 1e-9
-    for each participant at any slope.
+    JAX must have float64 enabled. `freq_weights` names a column that says how many people each
+    participant stands for. Each step of `refinement` makes the quadrature finer. Unlike a fit, this
+    function does not refine by itself, so compare two steps to learn the error.
     """
     require_float64()
-    bound = bind(model, data)
-    totals, ids = Totals(bound, nodes), bound.panel.ids
+    bound = bind(model, data, freq_weights)
+    totals, ids = Totals.of(bound, refinement), bound.panel.ids
     fingerprint = hash(pd.util.hash_pandas_object(ids, categorize=False).to_numpy().tobytes())
     return LogLikelihood(
-        jnp.asarray(bound.parameters.unconstrain(bound.start)),
+        jnp.asarray(bound.parameters.unconstrain(bound.starts[0])),
         totals.cohort,
-        totals.participants,
+        tuple((part, jnp.asarray(members)) for part, members in totals.participants),
         jnp.asarray(fingerprint),
         bound.parameters,
         _Roster(bound.count, ids, fingerprint),

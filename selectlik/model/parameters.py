@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from selectlik.errors import SelectlikError, listing, unknown
 from selectlik.numerics.constraints import Constraint, spans
+from selectlik.numerics.effects import rebased
 
 
 @dataclass(frozen=True)
 class Parameters:
+    """The stretches in `bases` describe rescaled random effects b; the user's are basis @ b."""
+
     names: tuple[str, ...]
     constraints: tuple[Constraint, ...]
+    bases: tuple[tuple[slice, np.ndarray], ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
@@ -52,23 +56,27 @@ class Parameters:
         located = self.locate(values)
         if lacking := [name for place, name in enumerate(self.names) if place not in located]:
             raise SelectlikError(f"No value was given for {listing(lacking, limit=60)}.")
-        return self.unconstrain(np.array([located[place] for place in range(len(self.names))]))
+        natural = np.array([located[place] for place in range(len(self.names))])
+        self.unconstrain(natural)
+        return self.unconstrain(self.rebase(natural, to_user=False))
+
+    def rebase(self, natural: np.ndarray, *, to_user: bool) -> np.ndarray:
+        result = natural.copy()
+        for span, basis in self.bases:
+            if not np.array_equal(basis, np.eye(len(basis))):
+                result[span] = rebased(natural[span], basis if to_user else np.linalg.inv(basis))
+        return result
 
     def unconstrain(self, natural: np.ndarray) -> np.ndarray:
-        theta = self.try_unconstrain(natural)
+        with np.errstate(all="ignore"):
+            pieces = [each.unconstrain(natural[span]) for each, span in spans(self.constraints)]
+        theta = np.concatenate(pieces)
         for constraint, span in spans(self.constraints):
             if (invalid := ~np.isfinite(theta[span])).any():
                 pairs = zip(self.names[span], natural[span], invalid, strict=True)
                 shown = listing(f"{name} = {value:.6g}" for name, value, bad in pairs if bad)
                 raise SelectlikError(f"{shown} must {constraint.requirement}.")
         return theta
-
-    def try_unconstrain(self, natural: np.ndarray) -> np.ndarray:
-        """Not finite where a value is out of range."""
-        with np.errstate(all="ignore"):
-            return np.concatenate(
-                [each.unconstrain(natural[span]) for each, span in spans(self.constraints)]
-            )
 
     def mask(self, places: Sequence[int] | Mapping[int, Any]) -> np.ndarray:
         return np.isin(np.arange(len(self.names)), list(places))

@@ -7,55 +7,129 @@ from typing import Any
 import jax
 import numpy as np
 
+from selectlik.engine.blocks import BLOCK_BUDGET, Kernel, pack, power_of_two_below
 from selectlik.engine.summation import Part, Total
 from selectlik.errors import SelectlikError
 from selectlik.model.binding import BoundModel
-from selectlik.model.contribution import Contribution, participants_part
+from selectlik.model.continuous_plan import ContinuousPlan
+from selectlik.model.contribution import Appearing, ChainBlock
+from selectlik.model.discrete_plan import DiscretePlan
+from selectlik.model.integrals import Group, Plan
 from selectlik.model.pooling import Pooling
-from selectlik.numerics.quadrature import MOST_NODES, Rule, rule_for
+from selectlik.numerics.quadrature import COARSEST, FINEST, LinkRule
+
+
+def plan_for(bound: BoundModel) -> Plan:
+    return DiscretePlan(bound) if bound.outcomes.discrete else ContinuousPlan(bound)
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    bound: BoundModel
-    nodes: int
+    """`plans` has a second one, for never being seen, if the model conditions on appearing."""
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.nodes, int) and 2 <= self.nodes <= MOST_NODES // 2):
-            raise SelectlikError(f"nodes= must be a whole number from 2 to {MOST_NODES // 2}.")
+    plans: tuple[Plan, ...]
+    pooling: Pooling | None
+    refinement: int
+
+    @classmethod
+    def of(cls, bound: BoundModel, refinement: int = 0) -> "Totals":
+        if not (isinstance(refinement, int) and COARSEST <= refinement < FINEST):
+            raise SelectlikError(
+                f"refinement= must be a whole number from {COARSEST} to {FINEST - 1}."
+            )
+        plans = (
+            plan_for(bound),
+            *([plan_for(bound.never_seen())] if bound.model.conditions_on_appearing else []),
+        )
+        return cls(plans, Pooling.of(plans[0]), refinement)
+
+    @property
+    def bound(self) -> BoundModel:
+        return self.plans[0].bound
+
+    @property
+    def compiles_rule(self) -> bool:
+        return any(plan.compiles_rule for plan in self.plans)
 
     @cached_property
-    def kernel(self) -> Contribution:
-        return jax.device_put(Contribution.of(self.bound, self.nodes))
+    def is_exact(self) -> bool:
+        return not self.compiles_rule and self._link_rule(self.refinement) is None
+
+    @property
+    def dimensions(self) -> int:
+        return max(plan.dimensions for plan in self.plans)
+
+    @property
+    def can_refine(self) -> bool:
+        finer = self.refinement + 1
+        return finer <= FINEST and all(plan.can_refine_to(finer) for plan in self.plans)
 
     @cached_property
-    def pooling(self) -> Pooling | None:
-        return Pooling.of(self.bound)
+    def finer(self) -> "Totals":
+        finer = Totals(self.plans, self.pooling, self.refinement + 1)
+        if not self.compiles_rule:
+            # Only the rule's nodes change, so the data stay where they are.
+            rule = jax.device_put(self._link_rule(finer.refinement))
+            finer.__dict__["cohort"] = jax.tree.map(
+                lambda node: rule if _is_rule(node) else node, self.cohort, is_leaf=_is_rule
+            )
+        return finer
 
     @cached_property
-    def participants(self) -> Part:
-        return participants_part(self.bound, self.kernel, np.arange(self.bound.count))
+    def participants(self) -> list[tuple[Part, np.ndarray]]:
+        """Parts with an item for each participant, and whose items they are."""
+        return [
+            (self._part(plan, group, group.members), group.members)
+            for plan, group in self._groups()
+        ]
 
     @cached_property
     def cohort(self) -> Total:
         if self.pooling is None:
-            return Total((self.participants,))
-        return Total(self.pooling.parts(self.kernel, np.arange(self.bound.count)))
+            return Total(tuple(part for part, _ in self.participants))
+        return self._total(np.ones(self.bound.count, bool), None)
 
-    def subsample(self, members: np.ndarray) -> Total:
-        """In the cohort's shapes, so that it needs no compilation of its own."""
-        if self.pooling is None:
-            return Total((participants_part(self.bound, self.kernel, members, self.participants),))
-        return Total(self.pooling.parts(self.kernel, members, self.cohort.parts))
+    def subsample(self, size: int) -> tuple[Total, int]:
+        """A random one, in the cohort's shapes so that it needs no compilation, and its people."""
+        chosen = np.zeros(self.bound.count, bool)
+        chosen[np.random.default_rng(0).choice(len(chosen), size, replace=False)] = True
+        chosen[[group.members[0] for _, group in self._groups()]] = True
+        capacities = [part.blocks.capacity for part in self.cohort.parts]
+        return self._total(chosen, capacities), round(self.bound.panel.tally(chosen))
 
-    def with_nodes(self, nodes: int) -> Total:
-        """The cohort's total under another quadrature rule, again in the same shapes."""
-        assert self.bound.response is not None
-        rule = jax.device_put(rule_for(self.bound.response.link, nodes))
+    def _total(self, chosen: np.ndarray, capacities: list[int] | None) -> Total:
+        parts = self.pooling.parts(chosen, self.refinement, capacities) if self.pooling else []
+        for plan, group in self._groups()[len(self.plans[0].groups) if self.pooling else 0 :]:
+            capacity = capacities[len(parts)] if capacities else None
+            parts.append(self._part(plan, group, group.members[chosen[group.members]], capacity))
+        return Total(tuple(parts))
 
-        def is_rule(node: Any) -> bool:
-            return isinstance(node, Rule)
+    def _groups(self) -> list[tuple[Plan, Group]]:
+        return [(plan, group) for plan in self.plans for group in plan.groups]
 
-        return jax.tree.map(
-            lambda node: rule if is_rule(node) else node, self.cohort, is_leaf=is_rule
+    def _link_rule(self, refinement: int) -> LinkRule | None:
+        return self.plans[0].kernel(self.plans[0].groups[0], refinement).rule.link
+
+    def _part(
+        self, plan: Plan, group: Group, members: np.ndarray, capacity: int | None = None
+    ) -> Part:
+        bound, kernel = self.bound, plan.kernel(group, self.refinement)
+        width = bound.outcome.workspace + plan.terms(group, self.refinement)
+        size = power_of_two_below(min(BLOCK_BUDGET / width, max(128, bound.count / 4)))
+        blocks = pack(
+            plan.participants(group, members),
+            size,
+            spread=bound.count * width >= 2 * BLOCK_BUDGET,
+            weights=None if bound.panel.weights is None else bound.panel.weights[members],
+            capacity=capacity,
         )
+        own: Kernel = kernel
+        if plan is not self.plans[0]:
+            own = Appearing(kernel)
+        elif size > 1 and plan.is_plain_chain:
+            own = ChainBlock(kernel)
+        return Part(jax.device_put(own), blocks, 0, len(bound.parameters.names))
+
+
+def _is_rule(node: Any) -> bool:
+    return isinstance(node, LinkRule)

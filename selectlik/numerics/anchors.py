@@ -17,14 +17,14 @@ def _simplex(dimension: int) -> np.ndarray:
     return np.sqrt(dimension + 1) * helmert(dimension + 1)
 
 
-def anchors_of(points: np.ndarray) -> np.ndarray:
+def anchors_of(points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """d + 1 points with the mean and covariance of the columns of `points`, which has d rows.
 
     Any quadratic therefore has the same average over the anchors as over the points.
     """
-    mean = points.mean(1, keepdims=True)
-    root = triangle(points - mean).T / np.sqrt(points.shape[1])
-    return mean + root @ _simplex(len(points))
+    mean = np.average(points, axis=1, weights=weights, keepdims=True)
+    shares = 1 / points.shape[1] if weights is None else weights / weights.sum()
+    return mean + triangle((points - mean) * np.sqrt(shares)).T @ _simplex(len(points))
 
 
 def positions_among(anchors: np.ndarray, points: np.ndarray) -> np.ndarray:

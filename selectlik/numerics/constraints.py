@@ -85,6 +85,21 @@ class Correlation(Constraint):
 
 
 @dataclass(frozen=True)
+class Increasing(Constraint):
+    """The first value is its own coordinate; the others are logs of the steps."""
+
+    @property
+    def requirement(self) -> str:
+        return "increase"
+
+    def constrain(self, free: jax.Array) -> jax.Array:
+        return jnp.tri(self.size) @ jnp.concatenate([free[:1], jnp.exp(free[1:])])
+
+    def unconstrain(self, natural: np.ndarray) -> np.ndarray:
+        return np.concatenate([natural[:1], np.log(np.diff(natural))])
+
+
+@dataclass(frozen=True)
 class JointCorrelations(Constraint):
     """Correlations that fill one positive definite matrix, so no coordinate is one's alone."""
 
@@ -216,6 +231,13 @@ class Direct(Constraint):
         return self.joint.complete(natural, given)
 
 
+def made_direct(constraints: Sequence[Constraint]) -> list[Constraint]:
+    return [
+        Direct(each.size, each) if isinstance(each, JointCorrelations) else each
+        for each in constraints
+    ]
+
+
 def spans(constraints: Sequence[Constraint]) -> Iterator[tuple[Constraint, slice]]:
     """Each constraint with its stretch of a flat vector."""
     stop = 0
@@ -226,4 +248,4 @@ def spans(constraints: Sequence[Constraint]) -> Iterator[tuple[Constraint, slice
 
 def constrain(constraints: Sequence[Constraint], free: jax.Array) -> jax.Array:
     pieces = [each.constrain(free[span]) for each, span in spans(constraints) if each.size]
-    return jnp.concatenate(pieces)
+    return jnp.concatenate(pieces) if pieces else free

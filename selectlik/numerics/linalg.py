@@ -38,6 +38,36 @@ def _inverse_and_logdet_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array
     return (inverse, logdet), (-inverse @ tangents[0] @ inverse, (inverse * tangents[0]).sum())
 
 
+@jax.custom_jvp
+def cholesky_and_inverse(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The lower factor and its inverse, again without LAPACK. NaN if not positive definite."""
+    positions = jnp.arange(len(matrix))
+
+    def eliminate(k: jax.Array, rows: jax.Array) -> jax.Array:
+        row = rows[k] * jax.lax.rsqrt(rows[k, k])
+        below = jnp.where(positions > k, row[: len(matrix)], 0)
+        return jnp.where((positions == k)[:, None], row, rows - below[:, None] * row)
+
+    rows = jax.lax.fori_loop(0, len(matrix), eliminate, jnp.hstack([matrix, jnp.eye(len(matrix))]))
+    return rows[:, : len(matrix)].T * np.tri(len(matrix)), rows[:, len(matrix) :]
+
+
+@cholesky_and_inverse.defjvp
+def _cholesky_and_inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple:
+    factor, inverse = cholesky_and_inverse(*primals)
+    change = inverse @ tangents[0] @ inverse.T * (np.tri(len(factor)) - np.eye(len(factor)) / 2)
+    return (factor, inverse), (factor @ change, -change @ inverse)
+
+
+def covariance_root(matrix: jax.Array) -> jax.Array:
+    """A lower square root that exists on the boundary too. A zero variance gives a zero row."""
+    variances = jnp.diag(matrix)
+    jitter = jnp.where(variances > 0, 1e-13 * variances, 1)
+    return jnp.where(
+        (variances > 0)[:, None], cholesky_and_inverse(matrix + jnp.diag(jitter))[0], 0
+    )
+
+
 def triangle(columns: np.ndarray) -> np.ndarray:
     """The square R with R'R = columns @ columns.T, for an array of (variable, observation).
 
@@ -45,6 +75,8 @@ def triangle(columns: np.ndarray) -> np.ndarray:
     cache are factored first.
     """
     width, count = columns.shape
+    if not width:
+        return np.zeros((0, 0))
     piece = max(1024, 8 * width)
     whole = count // piece * piece
     pieces = columns[:, :whole].reshape(width, -1, piece).transpose(1, 2, 0)

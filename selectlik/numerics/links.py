@@ -25,6 +25,10 @@ class Link(ABC):
     def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         """log F(index) where `event` is true, and log(1 - F(index)) elsewhere."""
 
+    def log_probabilities(self, index: jax.Array) -> jax.Array:
+        """log(1 - F) and log F, along a new first axis."""
+        return jnp.stack([self.log_probability(index, np.array(event)) for event in (False, True)])
+
     @abstractmethod
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """The inverse of F."""
@@ -77,6 +81,10 @@ class Logit(ExponentialTailLink):
 
     def log_probability(self, index: jax.Array, event: Array) -> jax.Array:
         return log_expit(jnp.where(event, 1, -1) * index)
+
+    def log_probabilities(self, index: jax.Array) -> jax.Array:
+        log_cdf = log_expit(index)
+        return jnp.stack([log_cdf - index, log_cdf])
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         return special.logit(probability)

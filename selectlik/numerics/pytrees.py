@@ -20,3 +20,8 @@ def static() -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[Record]) -> type[Record]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def as_batch(record: Record) -> Record:
+    """One participant's record, with a last axis of length 1."""
+    return jax.tree.map(lambda leaf: leaf[..., None], record)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 
 LOG_2PI = math.log(2 * math.pi)
+#: The log of a probability of 0. It is finite, and so far down that nothing real comes near it.
+IMPOSSIBLE = -1e200
 
 #: Below this point, nine terms of the normal tail's asymptotic series are exact in float64.
 NORMAL_TAIL = -20.0
@@ -92,3 +94,38 @@ def _expit_pair_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tu
     lower, upper = _expit_pair(*primals)
     change = lower * upper * tangents[0]
     return (lower, upper), (change, -change)
+
+
+def log1mexp(x: jax.Array) -> jax.Array:
+    """log(1 - exp(x)), for negative x."""
+    return jnp.log(-jnp.expm1(x))
+
+
+@jax.custom_jvp
+def log_add_exp(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.maximum(a, b) - log_expit(jnp.abs(a - b))
+
+
+@log_add_exp.defjvp
+def _log_add_exp_jvp(primals: tuple[jax.Array, jax.Array], tangents: tuple) -> tuple:
+    first, second = _expit_pair(primals[0] - primals[1])
+    return log_add_exp(*primals), first * tangents[0] + second * tangents[1]
+
+
+def log_sum_exp(values: jax.Array, axis: int = 0) -> jax.Array:
+    """For finite values; IMPOSSIBLE stands in for -inf, whose gradient is NaN."""
+    top = jax.lax.stop_gradient(values.max(axis, keepdims=True))
+    return jnp.log(jnp.exp(values - top).sum(axis)) + top.squeeze(axis)
+
+
+def log_rising_ratio(a: jax.Array, k: jax.Array) -> jax.Array:
+    """log(Gamma(a + k) / (Gamma(a) a^k)), which tends to 0 as the two log gammas cancel."""
+    large = a > 100
+    small, big = jnp.where(large, 1, a), jnp.where(large, a, 100)
+    direct = jax.lax.lgamma(small + k) - jax.lax.lgamma(small) - k * jnp.log(small)
+
+    def stirling(x: jax.Array) -> jax.Array:
+        return polynomial([1 / 12, -1 / 360, 1 / 1260], 1 / (x * x)) / x
+
+    series = (big + k - 0.5) * jnp.log1p(k / big) - k + stirling(big + k) - stirling(big)
+    return jnp.where(large, series, direct)

@@ -1,5 +1,16 @@
 """Outcome models: the distribution of the complete data, seen or not."""
 
-from selectlik.outcomes.gaussian import Gaussian
+from selectlik.outcomes.custom import CustomOutcome
+from selectlik.outcomes.discrete import Bernoulli, Categorical, NegativeBinomial, Ordinal, Poisson
+from selectlik.outcomes.gaussian import Gaussian, StudentT
 
-__all__ = ["Gaussian"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "CustomOutcome",
+    "Gaussian",
+    "NegativeBinomial",
+    "Ordinal",
+    "Poisson",
+    "StudentT",
+]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import jax
 import numpy as np
@@ -12,13 +13,15 @@ from selectlik.data.covariates import Covariates
 from selectlik.data.design import Design
 from selectlik.data.outcome_values import OutcomeValues
 from selectlik.errors import SelectlikError, listing
-from selectlik.numerics.constraints import Constraint, Real
+from selectlik.numerics.constraints import Constraint, Positive, Real
 from selectlik.outcomes.covariance import CovarianceForm
-from selectlik.outcomes.gaussian_kernel import GaussianKernel, Layout, Timing
+from selectlik.outcomes.gaussian_calibration import GaussianCalibration
+from selectlik.outcomes.gaussian_kernel import GaussianKernel, GaussianRecord, Layout, Timing
+from selectlik.outcomes.protocols import BoundOutcome, States
 
 
 @dataclass(frozen=True, eq=False)
-class BoundGaussian:
+class BoundGaussian(BoundOutcome):
     covariates: Covariates
     needed: np.ndarray
     coding: Coding
@@ -26,12 +29,13 @@ class BoundGaussian:
     random_coding: Coding
     random_design: Design
     form: CovarianceForm
+    basis: np.ndarray
+    heavy_tails: bool
     group_column: str | None
     groups: list
     time_column: str | None
 
-    def on(self, covariates: Covariates, needed: np.ndarray) -> "BoundGaussian":
-        """The same parameters for other participants or cells."""
+    def on(self, covariates: Covariates, needed: np.ndarray) -> Self:
         return replace(
             self,
             covariates=covariates,
@@ -40,32 +44,67 @@ class BoundGaussian:
             random_design=self.random_coding.design(covariates, needed),
         )
 
+    def in_coordinates(self, direct: bool, basis: np.ndarray | None) -> Self:
+        basis = self.basis if basis is None else basis
+        return replace(self, form=replace(self.form, direct=direct), basis=basis)
+
+    def calibration(self, outcomes: OutcomeValues) -> GaussianCalibration:
+        return GaussianCalibration(self, outcomes)
+
     @cached_property
     def names(self) -> tuple[str, ...]:
-        effects = [term for _, term in self.random_coding.labels]
-        labels = self.form.labels(self.covariates.panel.visits.tolist(), effects)
+        labels = self.form.labels(self.covariates.panel.visits.tolist(), self.effect_names)
         tags = [f"[{group}]" for group in self.groups] or [""]
         covariance = (f"outcome{tag}:{label}" for tag in tags for label in labels)
-        return *self.coding.names("outcome"), *covariance
+        return *self.coding.names("outcome"), *covariance, *["outcome:df"] * self.heavy_tails
 
     @property
     def constraints(self) -> list[Constraint]:
-        return [Real(len(self.coding.labels)), *self.form.constraints]
+        return [
+            Real(self.coefficient_count),
+            *self.form.constraints,
+            Positive(int(self.heavy_tails)),
+        ]
 
-    @cached_property
-    def kernel(self) -> GaussianKernel:
+    @property
+    def coefficient_count(self) -> int:
+        return len(self.coding.labels)
+
+    @property
+    def variables(self) -> list[str]:
+        return self.coding.variables
+
+    @property
+    def factors(self) -> set[str]:
+        return self.coding.factors
+
+    @property
+    def effect_names(self) -> list[str]:
+        return [term for _, term in self.random_coding.labels]
+
+    @property
+    def effect_bases(self) -> list[tuple[slice, np.ndarray]]:
+        count, groups = self.form.effect_count, self.form.group_count
+        each = sum(own.size for own in self.form.constraints) // groups
+        stops = [self.coefficient_count + each * (k + 1) for k in range(groups if count else 0)]
+        return [(slice(stop - count * (count + 1) // 2, stop), self.basis) for stop in stops]
+
+    @property
+    def workspace(self) -> int:
+        return self.form.workspace + len(self.needed) * (
+            len(self.design.features) - self.design.own_count + 1
+        )
+
+    def kernel(self, states: States | None = None) -> GaussianKernel:
         common = jax.tree.map(
             lambda leaf: leaf[..., 0] if leaf.shape[-1] == 1 else None, self.timing
         )
-        return GaussianKernel(self.design.map, common, self.form)
+        return GaussianKernel(self.design.map, common, self.basis, self.form, self.heavy_tails)
 
     @cached_property
     def timing(self) -> Timing:
         """The last axis is the participant, or has length 1 where everybody is alike."""
-        design, visits = self.random_design, len(self.needed)
-        members = np.arange(self.needed.shape[1] if len(design.features) > 1 else 1)
-        effects = np.stack([design.expand(t, design.cells(t, members).T) for t in range(visits)])
-        return Timing(self._gaps(), effects.transpose(2, 0, 1))
+        return Timing(self._gaps(), self.random_design.dense())
 
     def own_timing(self, members: np.ndarray) -> Timing:
         return jax.tree.map(
@@ -97,25 +136,29 @@ class BoundGaussian:
 
     def layout(self, seen: np.ndarray, latents: np.ndarray, members: np.ndarray) -> Layout:
         group = None if self.group_column is None else self.group[members]
-        seen, latents = seen.take(members, -1), latents.take(members, -1)
-        return Layout(seen, latents, group, self.own_timing(members))
+        return Layout(seen.take(members, -1), latents, group, self.own_timing(members))
 
     def values(self, outcomes: OutcomeValues, members: np.ndarray) -> np.ndarray:
         own = outcomes.values.take(members, -1)
         return np.concatenate([own, self.design.participants(members)])
 
-    def draw(self, theta: np.ndarray, key: jax.Array) -> np.ndarray:
-        """Outcomes in every needed cell."""
-        everybody, beta = np.arange(self.needed.shape[1]), theta[: len(self.coding.labels)]
-        values = np.stack(
-            [self.design.predict(beta, t, everybody) for t in range(len(self.needed))]
+    def records(
+        self, outcomes: OutcomeValues, members: np.ndarray, latents: np.ndarray
+    ) -> GaussianRecord:
+        return GaussianRecord(
+            self.layout(outcomes.seen, latents, members), self.values(outcomes, members)
         )
-        for group in range(self.form.group_count):
-            members = everybody[self.group == group]
+
+    def draw(self, theta: np.ndarray, key: jax.Array) -> tuple[np.ndarray, np.ndarray]:
+        values = self.design.everywhere(theta[: self.coefficient_count])
+        effects = np.zeros((self.form.effect_count, values.shape[1]))
+        for group in np.unique(self.group):
+            members = np.flatnonzero(self.group == group)
             keys = jax.random.split(jax.random.fold_in(key, group), len(members))
-            residuals = self.kernel.draw_residuals(theta, group, self.own_timing(members), keys)
-            values[:, members] += np.asarray(residuals)
-        return values
+            drawn = self.kernel().draw_residuals(theta, group, self.own_timing(members), keys)
+            values[:, members] += np.asarray(drawn[0])
+            effects[:, members] = drawn[1]
+        return values, effects
 
     def _gaps(self) -> np.ndarray | None:
         """Time since the previous visit that has one. A cell without a time takes none."""

@@ -1,43 +1,59 @@
 """Gaussian residuals, some of them seen: their log density, and the law of chosen unseen ones."""
 
 import itertools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from selectlik.marginalization.laws import GaussianLaw
-from selectlik.numerics.linalg import inverse_and_logdet
-from selectlik.numerics.special import LOG_2PI
+from selectlik.numerics.linalg import covariance_root, inverse_and_logdet
 from selectlik.outcomes.covariance import Covariance
 from selectlik.outcomes.structures import Independent, MarkovStructure
 
 
+class Wanted(NamedTuple):
+    """Each latent is one visit's residual, a combination of random effects, or a constant 0."""
+
+    visits: jax.Array
+    effects: jax.Array
+
+
+#: The seen residuals' squared Mahalanobis distance, their log determinant, and the latents' law.
+Conditioned = tuple[jax.Array, jax.Array, GaussianLaw]
+
+
 def condition(
-    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, GaussianLaw]:
-    """`wanted` is (latent, visit) and marks each latent's visit; a row of zeros is a constant 0."""
+    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: Wanted
+) -> Conditioned:
     markov = isinstance(covariance.structure, MarkovStructure)
     solve = by_filtering if markov else by_inversion
     return solve(covariance, jnp.where(seen, residuals, 0), seen, wanted)
 
 
 def by_inversion(
-    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, GaussianLaw]:
+    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: Wanted
+) -> Conditioned:
     """For any covariance, in time cubic in the number of visits."""
     matrix = covariance.matrix()
     inverse, logdet = inverse_and_logdet(jnp.where(seen[:, None] & seen, matrix, np.eye(len(seen))))
     weighted = inverse @ residuals
-    rows = wanted @ matrix
+    rows = wanted.visits @ matrix
+    prior = rows @ wanted.visits.T
+    if len(covariance.effects):
+        with_effects = wanted.effects @ covariance.effects_covariance
+        rows += with_effects @ covariance.effects
+        loadings = wanted.visits @ covariance.effects.T
+        prior += with_effects @ (wanted.effects + loadings).T + loadings @ with_effects.T
     across = jnp.where(seen, rows, 0)
-    law = GaussianLaw(across @ weighted, rows @ wanted.T - across @ inverse @ across.T)
-    return -0.5 * ((residuals * weighted).sum() + logdet + LOG_2PI * seen.sum()), law
+    law = GaussianLaw(across @ weighted, prior - across @ inverse @ across.T)
+    return (residuals * weighted).sum(), logdet, law
 
 
 def by_filtering(
-    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, GaussianLaw]:
+    covariance: Covariance, residuals: jax.Array, seen: jax.Array, wanted: Wanted
+) -> Conditioned:
     """A Kalman filter for Markov residuals, in time linear in the number of visits.
 
     The state is the standardised serial residual (if there is one), the random effects, and a
@@ -49,11 +65,11 @@ def by_filtering(
     serial = int(not isinstance(structure, Independent))
     loadings = [*[covariance.sigma] * serial, *covariance.effects]
     noise = covariance.error_variance + (1 - serial) * covariance.sigma**2
-    first, size = len(loadings), len(loadings) + len(wanted)
+    first, size = len(loadings), len(loadings) + len(wanted.visits)
     pairs = list(itertools.combinations_with_replacement(range(size), 2))
 
     def step(state: tuple, visit: tuple) -> tuple[tuple, None]:
-        mean, spread, log_density = list(state[0]), dict(state[1]), state[2]
+        mean, spread, distance, logdet = list(state[0]), dict(state[1]), *state[2:]
         residual, is_seen, carry, loading, noise, slots = visit
         if serial:
             mean[0] *= carry
@@ -73,28 +89,27 @@ def by_filtering(
         precision = is_seen / divisor
         mean = [mean[i] + across[i] * (precision * surprise) for i in range(size)]
         spread = {(i, j): spread[i, j] - across[i] * across[j] * precision for i, j in pairs}
-        log_density -= 0.5 * (
-            precision * surprise * surprise + jnp.log(divisor) + is_seen * LOG_2PI
-        )
-        return (mean, spread, log_density), None
+        distance += precision * surprise * surprise
+        return (mean, spread, distance, logdet + jnp.log(divisor)), None
 
-    prior = jnp.pad(covariance.effects_covariance, (serial, len(wanted)))
-    prior += np.diag(np.arange(size) < serial)
-    start = [0.0] * size, {pair: prior[pair] for pair in pairs}, jnp.zeros(())
+    mixing = jnp.vstack([np.eye(first)[:, serial:], wanted.effects])
+    prior = jnp.asarray(np.diag(np.arange(size) < serial) * 1.0)
+    if len(covariance.effects):
+        prior += mixing @ covariance.effects_covariance @ mixing.T
+    start = [0.0] * size, {pair: prior[pair] for pair in pairs}, jnp.zeros(()), jnp.zeros(())
     carry = structure.carry(covariance.serial, covariance.gaps)
-    visits = residuals, seen, carry, loadings, noise, list(wanted)
-    (mean, spread, log_density), _ = jax.lax.scan(
+    visits = residuals, seen, carry, loadings, noise, list(wanted.visits)
+    (mean, spread, distance, logdet), _ = jax.lax.scan(
         jax.checkpoint(step, prevent_cse=False), start, visits
     )
     latents = range(first, size)
     matrix = [[spread[min(i, j), max(i, j)] for i in latents] for j in latents]
-    return log_density, GaussianLaw(
-        jnp.array(mean[first:]), jnp.array(matrix).reshape(2 * [len(wanted)])
-    )
+    law = GaussianLaw(jnp.array(mean[first:]), jnp.array(matrix).reshape(2 * [len(latents)]))
+    return distance, logdet, law
 
 
-def draw(covariance: Covariance, key: jax.Array) -> jax.Array:
-    """One participant's residuals at every visit."""
+def draw(covariance: Covariance, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """One participant's residuals at every visit, and their random effects."""
     structure, count = covariance.structure, len(covariance.effects)
     normals = jax.random.normal(key, (2 * structure.visits + count,))
     shocks, errors, effects = jnp.split(normals, [structure.visits, 2 * structure.visits])
@@ -107,15 +122,8 @@ def draw(covariance: Covariance, key: jax.Array) -> jax.Array:
         carry = structure.carry(covariance.serial, covariance.gaps).at[0].set(0)
         serial = jax.lax.scan(step, jnp.zeros(()), (carry, shocks))[1]
     else:
-        serial = _root(structure.matrix(covariance.serial, covariance.gaps)) @ shocks
+        serial = covariance_root(structure.matrix(covariance.serial, covariance.gaps)) @ shocks
     residuals = covariance.sigma * serial + jnp.sqrt(covariance.error_variance) * errors
     if count:
-        residuals += _root(covariance.effects_covariance) @ effects @ covariance.effects
-    return residuals
-
-
-def _root(matrix: jax.Array) -> jax.Array:
-    """The correlations' symmetric square root, rescaled. It exists on the boundary too."""
-    scale = jnp.sqrt(jnp.diag(matrix))
-    values, vectors = jnp.linalg.eigh(matrix / scale / scale[:, None])
-    return scale[:, None] * (vectors * jnp.sqrt(jnp.maximum(values, 0))) @ vectors.T
+        effects = covariance_root(covariance.effects_covariance) @ effects
+    return residuals + effects @ covariance.effects, effects

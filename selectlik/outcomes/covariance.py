@@ -8,17 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from selectlik.numerics.constraints import (
-    Constraint,
-    CorrelationMatrix,
-    Direct,
-    JointCorrelations,
-    Positive,
-    constrain,
-    spans,
+from selectlik.numerics.constraints import Constraint, Positive, constrain, made_direct, spans
+from selectlik.numerics.effects import (
+    effect_constraints,
+    effect_covariance,
+    effect_labels,
+    from_root,
 )
 from selectlik.numerics.pytrees import Array, pytree, static
-from selectlik.outcomes.structures import MarkovStructure, Structure, Unstructured
+from selectlik.outcomes.structures import MarkovStructure, Structure
 
 
 @pytree
@@ -59,13 +57,9 @@ class CovarianceForm:
             Positive(self.structure.visits if self.heterogeneous else 1),
             self.structure.constraint,
             Positive(int(self.measurement_error)),
-            Positive(self.effect_count),
-            CorrelationMatrix.of(self.effect_count),
+            *effect_constraints(self.effect_count),
         ]
-        return [
-            Direct(each.size, each) if self.direct and isinstance(each, JointCorrelations) else each
-            for each in constraints
-        ]
+        return made_direct(constraints) if self.direct else constraints
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -78,36 +72,29 @@ class CovarianceForm:
         markov = isinstance(self.structure, MarkovStructure)
         return visits * (self.effect_count + 1 if markov else visits)
 
-    def labels(self, visits: Sequence[object], effects: Sequence[str]) -> list[str]:
+    def labels(self, visits: Sequence[object], effects: list[str]) -> list[str]:
         """For one group."""
         return [
             *([f"sigma[{visit}]" for visit in visits] if self.heterogeneous else ["sigma"]),
             *self.structure.labels(visits),
             *["sigma_error"] * self.measurement_error,
-            *(f"sd[{effect}]" for effect in effects),
-            *Unstructured(len(effects)).labels(effects),
+            *effect_labels(effects),
         ]
+
+    @property
+    def sources(self) -> int:
+        return 1 + self.measurement_error + (self.effect_count > 0)
 
     def start(
         self, spread: np.ndarray, sample: np.ndarray, spacing: float, effects_root: np.ndarray
     ) -> np.ndarray:
-        """Natural values that share the residual variance evenly among its sources.
-
-        `spread` is each visit's residual SD, `sample` the residuals' correlations, and
-        `effects_root` a square root of the inverse of Z's mean square.
-        """
-        spread = spread / np.sqrt(1 + self.measurement_error + (self.effect_count > 0))
+        """Natural values, from each visit's SD for one source and the residuals' correlations."""
         overall = np.sqrt(np.mean(spread**2))
-        if self.effect_count:
-            sample = (sample + np.eye(len(sample))) / 2
-        lengths = np.linalg.norm(effects_root, axis=1)
-        directions = effects_root / lengths[:, None]
         values = [
             spread if self.heterogeneous else [overall],
             self.structure.start(sample, spacing),
             [overall] * self.measurement_error,
-            overall * lengths / np.sqrt(max(self.effect_count, 1)),
-            (directions @ directions.T)[np.tril_indices(self.effect_count, -1)],
+            from_root(effects_root),
         ]
         return np.tile(np.concatenate(values), self.group_count)
 
@@ -128,7 +115,5 @@ class CovarianceForm:
             gaps=gaps,
             error_variance=(error * error).sum(),
             effects=effects,
-            effects_covariance=sd[:, None]
-            * CorrelationMatrix.of(len(sd)).matrix(correlations)
-            * sd,
+            effects_covariance=effect_covariance(jnp.concatenate([sd, correlations])),
         )

@@ -9,9 +9,13 @@ from selectlik.data.coding import code
 from selectlik.data.covariates import Covariates
 from selectlik.data.expressions import Expression
 from selectlik.data.formulas import Term, outcome_of, terms_of
-from selectlik.errors import SelectlikError, unknown
+from selectlik.data.outcome_values import OutcomeValues, read_numbers
+from selectlik.data.panel import Panel
+from selectlik.errors import SelectlikError, require_names, unknown
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.outcomes.covariance import CovarianceForm
+from selectlik.outcomes.protocols import Outcome
+from selectlik.outcomes.random_effects import name_effects, random_terms
 from selectlik.outcomes.structures import STRUCTURES, Independent, MarkovStructure
 
 #: Structures that are not Markov cost the cube of the number of visits for each pattern.
@@ -19,7 +23,7 @@ MOST_DENSE_VISITS = 100
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Outcome):
     """Multivariate normal outcomes with mean X beta.
 
     Args:
@@ -43,16 +47,18 @@ class Gaussian:
     group: str | None = None
     time: str | None = None
 
+    heavy_tails = False
+
     def __post_init__(self) -> None:
         name = self.structure_name
+        require_names(group=self.group, time=self.time)
         if name not in STRUCTURES:
             raise unknown("covariance", name, STRUCTURES)
         if any(
             self.variable.variables[0] in each.variables for term in self.terms for each in term
         ):
             raise SelectlikError(f"The outcome is on both sides of {self.formula!r}.")
-        if self.random is not None and not self.random_terms:
-            raise SelectlikError(f"random={self.random!r} has no terms. Leave it out.")
+        random_terms(self.random)
         if self.random is not None and name == "unstructured":
             raise SelectlikError(
                 "An unstructured covariance already includes what random effects would add. "
@@ -79,9 +85,15 @@ class Gaussian:
     def terms(self) -> tuple[Term, ...]:
         return terms_of(self.formula, one_sided=False)
 
-    @cached_property
-    def random_terms(self) -> tuple[Term, ...]:
-        return () if self.random is None else terms_of(self.random, one_sided=True)
+    @property
+    def has_effects(self) -> bool:
+        return self.random is not None
+
+    def effect_names(self, covariates: Covariates, outcomes: OutcomeValues) -> list[str]:
+        return name_effects(self.random, covariates)
+
+    def read(self, panel: Panel, required: bool = True) -> OutcomeValues:
+        return read_numbers(panel, self.variable, required)
 
     @property
     def needs_schedule(self) -> bool:
@@ -95,10 +107,13 @@ class Gaussian:
             self.random and f"random effects {self.random}",
             self.group and f"separate for each {self.group}",
         ]
-        return f"{self.formula}; Gaussian, {', '.join(each for each in options if each)}"
+        return (
+            f"{self.formula}; {type(self).__name__}, {', '.join(each for each in options if each)}"
+        )
 
-    def bind(self, covariates: Covariates, needed: np.ndarray) -> BoundGaussian:
-        """Learn levels and bases from the data. Covariates must be known in the needed cells."""
+    def bind(
+        self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray
+    ) -> BoundGaussian:
         visits = len(needed)
         if visits == 1 and self.random is not None:
             raise SelectlikError("Random effects need repeated measures. Name id= and visit=.")
@@ -110,7 +125,9 @@ class Gaussian:
             )
         everywhere = np.ones(visits, bool)
         coding, design = code(self.terms, covariates, needed, everywhere)
-        random_coding, random_design = code(self.random_terms, covariates, needed, everywhere)
+        random_coding, random_design = code(
+            random_terms(self.random), covariates, needed, everywhere
+        )
         groups = [] if self.group is None else covariates.factor(self.group, needed)[0]
         form = CovarianceForm(
             structure,
@@ -129,7 +146,19 @@ class Gaussian:
             random_coding=random_coding,
             random_design=random_design,
             form=form,
+            basis=np.eye(form.effect_count),
+            heavy_tails=self.heavy_tails,
             group_column=self.group,
             groups=groups,
             time_column=time if visits > 1 and self.structure_name == "exponential" else None,
         )
+
+
+@dataclass(frozen=True)
+class StudentT(Gaussian):
+    """Multivariate t outcomes, with estimated degrees of freedom `df`. Arguments are `Gaussian`'s.
+
+    The covariance's parameters describe the scale matrix, which is the covariance times 1 - 2/df.
+    """
+
+    heavy_tails = True

@@ -1,5 +1,6 @@
 """Diggle-Kenward dropout: the chance of leaving for good depends on outcomes, seen or not."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
@@ -9,16 +10,17 @@ import pandas as pd
 
 from selectlik.data.covariates import Covariates
 from selectlik.data.expressions import Expression
-from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.panel import Panel
+from selectlik.data.references import History
 from selectlik.errors import SelectlikError, as_tuple, unknown
-from selectlik.numerics.links import LINKS
-from selectlik.responses.bound_response import BoundResponse, Events, bind_events, last_marked
-from selectlik.responses.references import read_formula
+from selectlik.responses.bound_events import BoundEvents, last_marked
+from selectlik.responses.event_model import EventModel
+from selectlik.responses.nonresponse import Nonresponse
+from selectlik.responses.regression import Events
 
 
 @dataclass(frozen=True)
-class Dropout:
+class Dropout(EventModel):
     """P(leaves for good at a visit | still in) = F(x psi).
 
     Args:
@@ -28,102 +30,96 @@ class Dropout:
         by: A column whose levels each get their own coefficients.
         at: The visits at which leaving is modelled. The default is every visit from the second,
             or from the first if somebody is never seen.
+        gaps: A model for missing a visit while still in. Without one, a missed visit that is
+            followed by a seen one has no factor of its own, but its outcome is integrated out.
         reason: A column that says why each leaver left.
         informative: The reasons that count as dropout. Others are censored ignorably.
     """
 
-    formula: str
     _: KW_ONLY
-    link: str = "logit"
-    by: str | None = None
-    at: Sequence | None = None
+    gaps: Nonresponse | None = None
     reason: str | None = None
     informative: Sequence | None = None
 
-    needs_schedule = True
-
     def __post_init__(self) -> None:
-        if self.link not in LINKS:
-            raise unknown("link", self.link, LINKS)
+        super().__post_init__()
         if (self.reason is None) != (self.informative is None):
             raise SelectlikError(
                 "reason= and informative= go together: the column that says why people left, and "
                 "those of its values that count as dropout."
             )
-        for option in ("at", "informative"):
-            if (labels := getattr(self, option)) is not None:
-                object.__setattr__(self, option, as_tuple(option, labels))
+        if self.informative is not None:
+            object.__setattr__(self, "informative", as_tuple("informative", self.informative))
+        if self.gaps is not None and (not isinstance(self.gaps, Nonresponse) or self.gaps.given):
+            raise SelectlikError("gaps= takes a Nonresponse(...) without given=.")
+        if self.gaps is not None and self.reason is not None:
+            raise SelectlikError(
+                "gaps= treats it as unknown who has left, and reason= says who has. Use one, and "
+                "end follow-up for other reasons with until=."
+            )
 
     def describe(self) -> str:
-        by = "" if self.by is None else f", separate for each {self.by}"
-        return f"{self.link} P(leaving) {self.formula}{by}"
+        return self._described("leaving") + (f"; gaps: {self.gaps.describe()}" if self.gaps else "")
 
-    def check(self, outcome: Expression) -> None:
-        read_formula(self.formula, outcome)
+    def check(self, outcome: Expression, discrete: bool, has_effects: bool) -> None:
+        super().check(outcome, discrete, has_effects)
+        if self.gaps:
+            self.gaps.check(outcome, discrete, has_effects)
 
     def bind(
         self,
         covariates: Covariates,
         outcome: Expression,
-        outcomes: OutcomeValues,
-        like: BoundResponse | None = None,
-    ) -> BoundResponse:
+        history: History,
+        like: BoundEvents | None,
+    ) -> BoundEvents:
         """With `like`, keep its modelled visits and its coding."""
-        panel, last = covariates.panel, last_marked(outcomes.seen)
-        modelled = like.events.modelled if like else self._modelled(panel, last)
-        stays = modelled[:, None] & (np.arange(len(modelled))[:, None] <= last)
-        gone = modelled[:, None] & panel.due & ~stays
+        panel, last = covariates.panel, last_marked(history.seen)
+        before = like.regressions if like else (None, None)
+        modelled = self.modelled(panel, bool((panel.due[0] & (last < 0)).any()), before[0])
+        trailing = panel.due & (np.arange(len(modelled))[:, None] > last)
+        gone = modelled[:, None] & trailing
         leaves = gone & (gone.cumsum(0, dtype=np.int16) == 1)
         leaves &= ~self._censored(panel, leaves.any(0))
-        if not (stays | leaves).any():
-            raise SelectlikError("Nobody is at risk of leaving at the modelled visits. Check at=.")
-        bound = bind_events(
-            read_formula(self.formula, outcome),
-            LINKS[self.link],
-            self.by,
-            covariates,
-            outcomes,
-            Events(modelled, stays | leaves, leaves),
-            like.coding if like else None,
-        )
-        if (gaps := bound.integrated & stays).any():
-            raise SelectlikError(
-                "Dropout cannot yet integrate over a missed visit that is followed by a seen one, "
-                f"which the factor for staying needs for {panel.locate(gaps & ~outcomes.seen)}. "
-                "Use Ignorable(), a formula in last() alone, or blank the later outcomes."
-            )
-        return bound
+        # With modelled gaps, a trailing run of missed visits may be gaps up to any exit, or none.
+        uncertain = gone & (self.gaps is not None)
+        at_risk = (modelled[:, None] & panel.due & ~trailing) | leaves | uncertain
+        events = Events(True, modelled, at_risk, leaves, uncertain)
+        leaving = self.regression("response", covariates, outcome, history, events, before[0])
+        if self.gaps is None:
+            return BoundEvents((leaving,))
+        missed = panel.due & ~history.seen
+        modelled = self.gaps.modelled(panel, bool((missed & ~trailing)[0].any()), before[1])
+        at_risk = modelled[:, None] & panel.due
+        events = Events(False, modelled, at_risk, at_risk & missed, at_risk & trailing)
+        gaps = self.gaps.regression("gaps", covariates, outcome, history, events, before[1])
+        return BoundEvents((leaving, gaps))
 
     def draw(
-        self, bound: BoundResponse, psi: np.ndarray, key: jax.Array, recorded: np.ndarray
+        self,
+        bound: BoundEvents,
+        psi: np.ndarray,
+        history: History,
+        key: jax.Array,
+        recorded: np.ndarray,
     ) -> tuple[np.ndarray, dict[str, pd.Series]]:
         """Who is seen when, given complete outcomes, and new values of per-participant columns.
 
         Those who left the `recorded` pattern for another reason still do, unless they drop out.
         """
-        panel, at_risk = bound.covariates.panel, bound.events.at_risk
-        noise = bound.link.quantile(
-            np.asarray(jax.random.uniform(key, at_risk.shape, minval=1e-300))
-        )
+        leaving = bound.regressions[0]
+        panel, at_risk = leaving.covariates.panel, leaving.events.at_risk
         available = panel.due.copy()
         if self.reason in panel.frame.columns and recorded.any():
             after = panel.due & (np.arange(len(at_risk))[:, None] > last_marked(recorded))
             available &= ~(after & self._censored(panel, (after & at_risk).any(0)))
-        gone = np.logical_or.accumulate(available & at_risk & (noise < bound.index(psi)))
+        seen, gone = bound.draw(psi, history, available, key)
         if self.reason is None or self.informative is None:
-            return available & ~gone, {}
+            return seen, {}
         reasons = pd.Series([None] * len(panel.ids), dtype=object)
         if (censored := (panel.due & ~available).any(0)).any():
             reasons = panel.per_participant(self.reason).astype(object).where(censored)
-        return available & ~gone, {self.reason: reasons.mask(gone[-1], self.informative[0])}
-
-    def _modelled(self, panel: Panel, last: np.ndarray) -> np.ndarray:
-        modelled = np.full(len(panel.visits), self.at is None)
-        if self.at is None:
-            modelled[0] = len(modelled) == 1 or (panel.due[0] & (last < 0)).any()
-        else:
-            modelled[[panel.place(visit) for visit in self.at]] = True
-        return modelled
+        return seen, {self.reason: reasons.mask(gone, self.informative[0])}
 
     def _censored(self, panel: Panel, leavers: np.ndarray) -> np.ndarray:
         """The leavers whose reason is not informative."""
@@ -137,7 +133,11 @@ class Dropout:
                 "such as 'unknown', and list it in informative= if it counts as dropout."
             )
         found = reasons.dropna().unique().tolist()
-        for reason in self.informative:
-            if reason not in found:
+        others = [str(each).lower() for each in found if each not in self.informative]
+        for reason in (each for each in self.informative if each not in found):
+            # A subgroup may lack a rare reason, so only what looks like a slip is refused.
+            if len(others) == len(found) or difflib.get_close_matches(
+                str(reason).lower(), others, cutoff=0.8
+            ):
                 raise unknown(f"reason in {self.reason!r}:", reason, map(repr, found))
         return leavers & ~reasons.isin(self.informative).to_numpy()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from selectlik.data.covariates import Covariates
 from selectlik.data.expressions import Expression
-from selectlik.data.outcome_values import OutcomeValues
+from selectlik.data.references import History
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,10 @@ class Ignorable:
     def describe(self) -> str:
         return "not modelled (ignorable)"
 
-    def check(self, outcome: Expression) -> None:
+    def check(self, outcome: Expression, discrete: bool, has_effects: bool) -> None:
         """Any outcome will do."""
 
-    def bind(self, covariates: Covariates, outcome: Expression, outcomes: OutcomeValues) -> None:
+    def bind(
+        self, covariates: Covariates, outcome: Expression, history: History, like: None
+    ) -> None:
         """There are no factors and no parameters."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from selectlik.data.coding import MOST_COLUMNS
-from selectlik.responses.bound_response import BoundResponse
+from selectlik.responses.regression import EventRegression
 
 #: An index this far out gives a probability of exactly 0 or 1 under every link.
 _CERTAIN = 1000.0
@@ -20,24 +20,25 @@ class Separation:
     cells: list[str]
 
 
-def find_separation(response: BoundResponse, free: np.ndarray) -> Separation:
+def find_separation(response: EventRegression, free: np.ndarray) -> Separation:
     """Only cells that the free coefficients can single out count."""
     at_risk, happened = response.events.at_risk, response.events.happened
     shift, named, settled = np.zeros(len(free)), [], np.zeros_like(at_risk)
     for label, cells in _one_sided_cells(response):
-        if settled[cells].all():
+        if settled[cells].all() or response.events.uncertain[cells].any():
             continue
-        indicator = response.regression(cells)
+        indicator = response.regress(cells)
         direction, squares = indicator.solve(free & ~response.uses_outcome)
         if squares.sum() < 1e-8:
             always = happened[cells].any()
             shift += _CERTAIN * (direction if always else -direction)
             settled |= cells
-            named.append(f"{'everybody' if always else 'nobody'} leaves {label}")
+            verb = "leaves" if response.events.leaving else "is missed"
+            named.append(f"{'everybody' if always else 'nobody'} {verb} {label}")
     return Separation(np.where(np.abs(shift) > 1e-12 * np.abs(shift).max(), shift, 0), named)
 
 
-def _one_sided_cells(response: BoundResponse) -> Iterator[tuple[str, np.ndarray]]:
+def _one_sided_cells(response: EventRegression) -> Iterator[tuple[str, np.ndarray]]:
     at_risk, happened = response.events.at_risk, response.events.happened
     if np.count_nonzero(happened) in (0, np.count_nonzero(at_risk)):
         yield "at any modelled visit", at_risk
@@ -53,7 +54,7 @@ def _one_sided_cells(response: BoundResponse) -> Iterator[tuple[str, np.ndarray]
             yield f"where {label}", at_risk & (cell == k)
 
 
-def _groupings(response: BoundResponse) -> list[tuple[str, ...]]:
+def _groupings(response: EventRegression) -> list[tuple[str, ...]]:
     """The sets of discrete columns that share a term, smallest first."""
     categorical = response.coding.factors
     products = dict.fromkeys(

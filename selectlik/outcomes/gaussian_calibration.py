@@ -1,15 +1,20 @@
 """What least squares says about a Gaussian outcome: where to start, and in which units."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from selectlik.data.design import Design
 from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.regression import Regression
 from selectlik.errors import SelectlikError, listing
-from selectlik.outcomes.bound_gaussian import BoundGaussian
+from selectlik.outcomes.random_effects import unit_root
+
+if TYPE_CHECKING:
+    from selectlik.outcomes.bound_gaussian import BoundGaussian
 
 #: Starting correlations need no more participants than this.
 _SAMPLE = 5000
@@ -18,43 +23,67 @@ _EXACT_FIT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class GaussianCalibration:
     outcome: BoundGaussian
     outcomes: OutcomeValues
 
     @cached_property
-    def start(self) -> np.ndarray:
-        """On the natural scale."""
-        outcome = self.outcome
-        gaps = outcome.timing.gaps
+    def starts(self) -> list[np.ndarray]:
+        """The variance is shared evenly among its sources. With several, which of them carries the
+        correlation is a matter of several maxima, so weak and strong serial ones are tried too.
+        """
+        outcome, form, sample = self.outcome, self.outcome.form, self._correlations()
+        gaps, identity = outcome.timing.gaps, np.eye(len(sample))
         spacing = float(np.median(gaps[gaps > 0])) if gaps is not None and gaps.any() else 1.0
-        effects_root = np.zeros((0, 0))
-        if outcome.form.effect_count:
-            names = [f"the random effect {term}" for _, term in outcome.random_coding.labels]
-            effects_root = self._regress(outcome.random_design).units(
-                np.ones(len(self.spread)), names, "seen outcomes"
-            )
-        covariance = outcome.form.start(self.spread, self._correlations(), spacing, effects_root)
-        return np.concatenate([self._solution[0], covariance])
+        samples = [(sample + identity) / 2 if form.effect_count else sample]
+        if form.sources > 1 and form.structure.constraint.size:
+            apart = np.abs(np.subtract.outer(*[np.arange(len(sample))] * 2))
+            samples += [0.9**apart, (-0.5) ** apart]
+        spreads = self._spreads / np.sqrt(form.sources)
+        root = np.linalg.solve(outcome.basis, self.effects_root)
+        tails = [8.0] * outcome.heavy_tails
+        return [
+            np.concatenate([self._solution[0], form.start(spreads, each, spacing, root), tails])
+            for each in samples
+        ]
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(np.mean(self._spreads**2)))
 
     @cached_property
-    def spread(self) -> np.ndarray:
+    def effects_root(self) -> np.ndarray:
+        outcome = self.outcome
+        root = unit_root(outcome.random_coding, outcome.random_design, self.outcomes.seen)
+        return root * self.spread / np.sqrt(outcome.form.sources)
+
+    @cached_property
+    def _spreads(self) -> np.ndarray:
         """Each visit's residual SD, or the overall one where that visit cannot give its own."""
         squares, counts = self._solution[1], self._regression.counts
         overall = 1.0 if self._fits_exactly else squares.sum() / counts.sum()
         own = squares / np.maximum(counts, 1)
         return np.sqrt(np.where((counts > 3) & (own > _EXACT_FIT * overall), own, overall))
 
-    def units(self) -> np.ndarray:
+    def units(self) -> list[tuple[slice, np.ndarray]]:
         """Steps in the mean's coefficients that each move it by about one residual SD."""
         names = self.outcome.coding.names("outcome")
-        units = self._regression.units(1 / self.spread, names, "seen outcomes")
+        units = self._regression.units(1 / self._spreads, names, "seen outcomes")
         if self._fits_exactly:
             raise SelectlikError(
                 "The outcome formula fits the seen outcomes exactly, so there is no variance to "
                 "estimate. Check that the outcome varies and that no covariate is a copy of it."
             )
-        return units
+        squares, counts = self._solution[1], self._regression.counts
+        exact = (counts > 3) & (squares <= _EXACT_FIT * counts * squares.sum() / counts.sum())
+        if self.outcome.form.heterogeneous and exact.any():
+            raise SelectlikError(
+                "The outcome formula fits the seen outcomes exactly at visit "
+                f"{listing(self.outcome.covariates.panel.visits[exact])}, so that visit has no "
+                "variance. If it is the baseline, and is also a covariate or the outcome is the "
+                "change from it, remove its rows."
+            )
+        return [(slice(0, len(units)), units)]
 
     def blind_spots(self) -> list[str]:
         """Why some parameters may have no information."""
@@ -73,16 +102,9 @@ class Calibration:
                 sentences.append(f"Nobody{tag} was seen at both visits of the pair {named}.")
         return sentences
 
-    def _regress(self, design: Design) -> Regression:
-        members = map(np.flatnonzero, self.outcomes.seen)
-        return Regression.of(
-            design,
-            ((design.cells(t, own), self.outcomes.values[t, own]) for t, own in enumerate(members)),
-        )
-
     @cached_property
     def _regression(self) -> Regression:
-        return self._regress(self.outcome.design)
+        return Regression.over(self.outcome.design, self.outcomes.seen, self.outcomes.values)
 
     @cached_property
     def _solution(self) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +121,7 @@ class Calibration:
         members = np.arange(0, count, -(-count // _SAMPLE))
         design, seen = self.outcome.design, self.outcomes.seen[:, members] * 1.0
         means = [design.predict(self._solution[0], t, members) for t in range(visits)]
-        residuals = (self.outcomes.values[:, members] - means) * seen / self.spread[:, None]
+        residuals = (self.outcomes.values[:, members] - means) * seen / self._spreads[:, None]
         sample = residuals @ residuals.T / (seen @ seen.T + 2)
         np.fill_diagonal(sample, 0)
         return np.eye(visits) + sample * 0.9 / max(-np.linalg.eigvalsh(sample)[0], 0.9)

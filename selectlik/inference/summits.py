@@ -1,0 +1,137 @@
+"""Every maximum that can be found, under a rule that is fine enough, and which one to report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from selectlik.errors import SelectlikError, listing
+from selectlik.inference.accuracy import refine
+from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
+from selectlik.inference.diagnosis import Findings, deterministic
+from selectlik.inference.search import Stop, belies_wald, leaves_sign_open, merged, search
+from selectlik.inference.starts import Setup
+from selectlik.inference.surface import Point, Surface
+from selectlik.model.likelihood import contributions_of
+from selectlik.model.totals import Totals
+
+#: A cohort more than twice this size is explored on a random subsample of it. Adaptive integrals
+#: cost about a hundred times more each, so they are explored on fewer.
+SUBSAMPLE, ADAPTIVE_SUBSAMPLE = 20_000, 4000
+#: A summit this far below the subsample's best is far lower still in the whole cohort.
+_OUT_OF_CONTENTION = 25.0
+_ADAPTIVE_SLACK = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Expedition:
+    """`report` hears each round's log-likelihood, and `advance` each finished stage."""
+
+    setup: Setup
+    most_steps: int
+    report: Callable[[int, float], None]
+    advance: Callable[[], object]
+
+    def run(self, totals: Totals) -> Findings:
+        while True:
+            (point, *others), doubts = self._summits(totals)
+            searched = self._counts(point)
+            point, finer, integration = refine(self._climber, totals, point)
+            # A rule too coarse to converge under is too coarse to search under.
+            if searched or finer is totals:
+                break
+            totals = finer
+        if finer is not totals:
+            others = [self._climber(finer).climb(each.theta) for each in others]
+            if not self._chosen_by_user:
+                point, *others = merged([point, *others], self.setup.dependence)
+        self.advance()
+        return Findings(point, self._distinct(point, others), doubts, integration)
+
+    def _climber(self, totals: Totals, size: int | None = None) -> Climber:
+        total, people = (
+            totals.subsample(size) if size else (totals.cohort, totals.bound.panel.people)
+        )
+        surface = Surface(total, people, self.setup.chart, _ADAPTIVE_SLACK * totals.compiles_rule)
+        return Climber(surface, self.most_steps, self.report)
+
+    @property
+    def _chosen_by_user(self) -> bool:
+        return any(place in self.setup.dependence for place in self.setup.chosen)
+
+    def _counts(self, point: Point) -> bool:
+        return is_maximum(point) or bool(deterministic(self.setup, point))
+
+    def _distinct(self, chosen: Point, others: list[Point]) -> list[Point]:
+        apart = (each for each in others if len(merged([chosen, each], self.setup.dependence)) == 2)
+        return list(filter(self._counts, apart))
+
+    def _summits(self, totals: Totals) -> tuple[list[Point], list[Stop]]:
+        """The one to report, then the others; and the stops that belie its standard errors."""
+        dependence, climber = self.setup.dependence, self._climber(totals)
+        size = ADAPTIVE_SUBSAMPLE if totals.compiles_rule else SUBSAMPLE
+        explorer = self._climber(totals, size) if totals.bound.count > 2 * size else climber
+        first, keep_first = self._first(explorer, totals)
+        self.advance()
+        found, stops = self._search(explorer, first)
+        if explorer is not climber:
+            share = explorer.surface.count / climber.surface.count
+            lowest = found[0].value - _OUT_OF_CONTENTION
+
+            def on_cohort(point: Point) -> Point:
+                return climber.from_guide(explorer.inland(point), point, share)
+
+            first = on_cohort(first) if keep_first else first
+            found = merged([on_cohort(each) for each in found if each.value > lowest], dependence)
+            if stops:
+                # The subsample could not tell the signs apart, so it may have missed a summit.
+                more, stops = self._search(climber, found[0])
+                found = merged(found + more, dependence)
+        self.advance()
+        chosen = first if keep_first else found[0]
+        rising = sorted(stops, key=lambda each: each.value)
+        doubts = {
+            each.place: each
+            for each in rising
+            if belies_wald(climber, each, chosen, dependence[each.place])
+        }
+        return [chosen, *self._distinct(chosen, found)], list(doubts.values())
+
+    def _search(self, climber: Climber, first: Point) -> tuple[list[Point], list[Stop]]:
+        """The summits, highest first, and the stops that leave a slope's sign open."""
+        dependence = self.setup.dependence
+        if not self._counts(first):
+            return [first], []
+        found, stops = search(climber, first, dependence, self.advance)
+        found = merged(found, dependence)
+        return found, [each for each in stops if leaves_sign_open(each, found[0])]
+
+    def _first(self, explorer: Climber, totals: Totals) -> tuple[Point, bool]:
+        """The best that the starts lead to, and whether the user's start chose it."""
+        setup, held = self.setup, list(self.setup.dependence)
+        first = explorer.from_start(setup.start, held)
+        if first is None:
+            raise _not_finite(totals, setup.chart.anchor)
+        first = explorer.past_inflection(first, held)
+        if setup.chosen and is_maximum(first) and not first.flat.size:
+            return first, self._chosen_by_user
+        # A poor start must not cost the answer that the default ones give.
+        chosen = self._chosen_by_user and is_maximum(first)
+        for theta in [setup.chart.anchor] * bool(setup.chosen) + setup.other_starts:
+            other = explorer.from_start(theta, held)
+            if other and (
+                other.value > first.value + ACCEPTED
+                or (is_maximum(other) > is_maximum(first) and other.value > first.value - ACCEPTED)
+            ):
+                first, chosen = explorer.past_inflection(other, held), False
+        return first, chosen
+
+
+def _not_finite(totals: Totals, theta: np.ndarray) -> SelectlikError:
+    ids = totals.bound.panel.ids[~np.isfinite(contributions_of(totals, theta))]
+    if not len(ids):
+        return SelectlikError("The likelihood's gradient is not finite at the starting values.")
+    return SelectlikError(
+        f"The model gives the records of participants {listing(ids, len(ids))} no probability at "
+        "the starting values. Check those records, and any fixed values."
+    )

@@ -1,0 +1,94 @@
+"""Which integral or sum each participant needs, and the few groups that share its shape."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from selectlik.errors import SelectlikError, listing
+from selectlik.model.binding import BoundModel
+from selectlik.model.contribution import Contribution, Participant
+from selectlik.responses.bound_events import listed
+
+#: Up to this many participants, compiling a group costs more than padding its members would.
+FEW_PARTICIPANTS = 5000
+#: The most terms in one participant's recursion, over states, visits and nodes.
+MOST_TERMS = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Members whose latents are padded to `dimensions`. If `single`, each has at most one factor
+    to integrate, an event. If not `integrates`, none has any.
+    """
+
+    members: np.ndarray
+    dimensions: int
+    single: bool = False
+    integrates: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(ABC):
+    bound: BoundModel
+
+    @property
+    @abstractmethod
+    def groups(self) -> list[Group]: ...
+
+    @property
+    @abstractmethod
+    def compiles_rule(self) -> bool:
+        """Whether a finer rule means other programs, and nodes that are placed adaptively."""
+
+    @property
+    @abstractmethod
+    def dimensions(self) -> int:
+        """Of the largest integral."""
+
+    @abstractmethod
+    def kernel(self, group: Group, refinement: int) -> Contribution: ...
+
+    @abstractmethod
+    def participants(self, group: Group, members: np.ndarray) -> Participant: ...
+
+    @abstractmethod
+    def terms(self, group: Group, refinement: int) -> int:
+        """About how many numbers one member's integral works on at once."""
+
+    @property
+    def is_plain_chain(self) -> bool:
+        """Whether a contribution is one forward recursion and nothing else."""
+        return False
+
+    def check_limits(self) -> None:
+        """Forming the groups refuses whoever is past one."""
+        assert self.groups
+
+    def can_refine_to(self, refinement: int) -> bool:
+        return all(self.terms(group, refinement) <= 4 * MOST_TERMS for group in self.groups)
+
+    @cached_property
+    def _latent_cells(self) -> np.ndarray:
+        """(visit, participant)."""
+        bound = self.bound
+        if bound.model.outcome.opaque:
+            return ~bound.outcomes.seen
+        return bound.response.touched if bound.response else np.zeros_like(bound.outcomes.seen)
+
+    def _exit_count(self, group: Group) -> int:
+        exits = self.bound.response.possible_exits if self.bound.response else None
+        if exits is None or not group.integrates:
+            return 0
+        return max(exits[:, group.members].sum(0).max(), min(group.dimensions + 1, len(exits)))
+
+    def exits(self, group: Group, members: np.ndarray) -> np.ndarray | None:
+        exits = self.bound.response.possible_exits if self.bound.response else None
+        count = self._exit_count(group)
+        return listed(exits[:, members], count) if exits is not None and count else None
+
+    def _refuse(self, too_many: np.ndarray, need: str, remedy: str) -> None:
+        if too_many.any():
+            ids = self.bound.panel.ids[too_many]
+            raise SelectlikError(f"Participants {listing(ids, len(ids))} need {need}. {remedy}")
