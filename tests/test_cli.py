@@ -127,7 +127,9 @@ def test_the_readme_example_as_a_process(tmp_path):
 
 
 def test_csv_as_r_writes_it(tmp_path):
-    (tmp_path / "a.csv").write_text('"site","region","y"\n"006","NA",1\n"010",NA,NA\n"011","EU",2\n')
+    (tmp_path / "a.csv").write_text(
+        '"site","region","y"\n"006","NA",1\n"010",NA,NA\n"011","EU",2\n'
+    )
     frame = read_table(tmp_path / "a.csv")
     assert frame.loc[2].tolist() == ["006", "NA", 1]
     assert frame.loc[3].isna().tolist() == [False, True, True]

@@ -26,9 +26,15 @@ class Integration:
 
 
 def refine(
-    climber_for: Callable[[Totals], Climber], totals: Totals, point: Point
+    climber_for: Callable[[Totals], Climber],
+    totals: Totals,
+    point: Point,
+    hopeless: Callable[[Point], bool],
 ) -> tuple[Point, Totals, Integration | None]:
-    """Refit under finer rules until the next one changes nothing. None if no rule was needed."""
+    """Refit under finer rules until the next one changes nothing, or refining is `hopeless`.
+
+    The error is None if no rule was needed.
+    """
     if totals.is_exact:
         return point, totals, None
     count = totals.bound.count
@@ -40,7 +46,8 @@ def refine(
         shift = float(np.linalg.norm((check.gradient - gradient) @ point.whitener))
         found = Integration(totals.refinement, abs(check.value - value), shift)
         good = shift < TOLERATED_SHIFT and found.llf_error < tolerated
-        if not good and totals.finer.can_refine and point.steps < climber_for(totals).most_steps:
+        spent = point.steps >= climber_for(totals).most_steps
+        if not (good or spent or hopeless(point)) and totals.finer.can_refine:
             totals, value, gradient = totals.finer, check.value, check.gradient
         elif totals is climbed:
             return point, totals, found

@@ -267,7 +267,7 @@ def _integration(integration: Integration) -> str | None:
     if integration.estimate_shift < TOLERATED_SHIFT:
         return None
     return (
-        "The finest quadrature rule within reach is still too coarse: a finer one would move the "
+        "The quadrature is too coarse and cannot be refined enough: a finer rule would move the "
         f"estimates by up to {integration.estimate_shift:.2g} standard errors. Hold steep slopes "
         "at gentler values, or model fewer visits."
     )

@@ -35,18 +35,38 @@ class Expedition:
     def run(self, totals: Totals) -> Findings:
         while True:
             (point, *others), doubts = self._summits(totals)
+            point, others = self._trusted_first(totals, point, others)
             searched = self._counts(point)
-            point, finer, integration = refine(self._climber, totals, point)
+            point, finer, integration = refine(self._climber, totals, point, self._is_step)
             # A rule too coarse to converge under is too coarse to search under.
             if searched or finer is totals:
                 break
             totals = finer
         if finer is not totals:
-            others = [self._climber(finer).climb(each.theta) for each in others]
+            climb = self._climber(finer).climb
+            others = [each if self._is_step(each) else climb(each.theta) for each in others]
             if not self._chosen_by_user:
                 point, *others = merged([point, *others], self.setup.dependence)
+                point, others = self._trusted_first(finer, point, others)
         self.advance()
         return Findings(point, self._distinct(point, others), doubts, integration)
+
+    def _is_step(self, point: Point) -> bool:
+        """Whether a response factor has become a step in a value that is integrated over."""
+        discrete = self.setup.bound.outcomes.levels and not self.setup.bound.outcome.effect_names
+        return not discrete and bool(deterministic(self.setup, point))
+
+    def _trusted_first(
+        self, totals: Totals, point: Point, others: list[Point]
+    ) -> tuple[Point, list[Point]]:
+        """A step's likelihood is too rough under an adaptive rule to win by a narrow margin."""
+        interior = [each for each in others if not self._is_step(each)]
+        if not (totals.compiles_rule and interior and self._is_step(point)):
+            return point, others
+        checked = self._climber(totals.finer).surface.probe(point.theta).value
+        if checked - interior[0].value > max(1, 3 * abs(checked - point.value)):
+            return point, others
+        return interior[0], [point, *(each for each in others if each is not interior[0])]
 
     def _climber(self, totals: Totals, size: int | None = None) -> Climber:
         total, people = (
