@@ -59,10 +59,8 @@ def large_cohort(size: int) -> Iterator[Row]:
 
 
 def ignorable(size: int) -> Iterator[Row]:
-    ours, mmrm = (
-        measure("compiled_fit", "ignorable", size),
-        peer("mmrm", workloads.dropout(size), 1),
-    )
+    ours = measure("compiled_fit", "ignorable", size)
+    mmrm = peer("mmrm", workloads.dropout(size), 1)
     if mmrm:
         _agree(ours, mmrm)
     yield (

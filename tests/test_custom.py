@@ -157,3 +157,20 @@ def test_limits_name_the_participants():
         sl.SelectlikError, match=r"Participants 1 need an integral over more than 30.*Dropout"
     ):
         sl.fit(model(sl.Gaussian("y ~ 1", covariance="ar1"), sl.Nonresponse("~ y")), long_frame(y))
+
+
+def test_a_mean_that_the_rule_cannot_reach_and_draws_outside_the_support_are_refused():
+    def log_gamma(params, y, x):
+        return stats.gamma.logpdf(y, jnp.exp(params[0]), scale=jnp.exp(params[1])).sum()
+
+    outcome = sl.CustomOutcome(
+        "y", log_gamma, np.zeros(2), support="positive", sample=lambda *_: -jnp.ones(6)
+    )
+    y = np.random.default_rng(0).gamma(2, size=(60, 6))
+    once = sl.fit(sl.SelectionModel(outcome, sl.Ignorable()), long_frame(y))
+    assert sl.means(once)["estimate"].item() == pytest.approx(y.mean(), rel=1e-6)
+    fit = sl.fit(model(outcome, None), long_frame(y))
+    with pytest.raises(sl.SelectlikError, match="cannot be integrated accurately"):
+        sl.means(fit)
+    with pytest.raises(sl.SelectlikError, match="each in the support"):
+        sl.simulate(fit)

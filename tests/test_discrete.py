@@ -232,3 +232,26 @@ def test_bad_outcomes_are_named(outcome, values, message):
 def test_combinations_that_cannot_work_are_refused_when_built(build, message):
     with pytest.raises(sl.SelectlikError, match=message):
         build()
+
+
+def test_a_labelled_binary_outcome_keeps_its_labels():
+    frame = trial(400, 3).assign(y=lambda f: (f["y"] > 0).astype(float).where(f["y"].notna()))
+    plain = sl.fit(model(sl.Bernoulli("y ~ lag(y)", initial=0), "~ lag(y)"), frame)
+    outcome = sl.Bernoulli("y ~ lag(y)", initial="no")
+    labelled = sl.fit(
+        model(outcome, "~ I(lag(y) == 'no')"), frame.assign(y=frame["y"].map({0: "no", 1: "yes"}))
+    )
+    assert labelled.llf == pytest.approx(plain.llf)
+    assert labelled.params.iloc[-1] == pytest.approx(-plain.params.iloc[-1], abs=1e-5)
+    assert "'yes'" in labelled.summary()
+    assert set(sl.means(labelled)["level"]) == {"yes"}
+    assert set(sl.simulate(labelled)["y"].dropna()) == {"no", "yes"}
+
+
+def test_cutpoints_can_be_started_and_can_meet():
+    frame = trial(300, 2).assign(y=lambda f: (f["y"] // 1).clip(-1, 1) + 1)
+    frame.loc[(frame["visit"] == 1) & (frame["y"] == 1), "y"] = 2
+    selection = model(sl.Ordinal("y ~ lag(y)"), None)
+    fit = fit_with_problems(selection, frame, start={"outcome:cut[0|1]": 9})
+    assert "outcome[1]:cut[1|2]" in fit.problems["boundary"]
+    assert sl.means(fit, at={"visit": 1})["estimate"][1] == pytest.approx(0, abs=1e-6)

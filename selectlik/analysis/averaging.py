@@ -56,13 +56,20 @@ def over_cohort(fit: Fit, settings: Mapping[str, Any], visits: list[int]) -> Ave
     try:
         if isinstance(outcome, BoundGaussian):
             return _linear(fit, outcome.coding.design(covariates, needed), visits, True)
-        return _on_response_scale(
+        averages = _on_response_scale(
             fit, outcome.on(covariates, fit.model.outcome.needs(needed)), visits
         )
     except SelectlikError as error:
+        hint = " To average over the cohort, a column can be set with at=." * (
+            "is needed" in str(error)
+        )
+        raise SelectlikError(f"{error}{hint}") from None
+    if any(np.isnan(own.estimate) for by_level in averages for own in by_level.values()):
         raise SelectlikError(
-            f"{error} To average over the cohort, a column can be set with at=."
-        ) from None
+            "The mean of this outcome cannot be integrated accurately over all its visits. Work it "
+            "out from the parameters, or average sl.simulate(fit, complete=True)."
+        )
+    return averages
 
 
 def _linear(fit: Fit, design: Design, visits: list[int], sampled: bool) -> Averages:
@@ -108,8 +115,11 @@ def _on_response_scale(fit: Fit, outcome: BoundOutcome, visits: list[int]) -> Av
         gradient = gradient + np.asarray(slopes)
         chunks.append(np.asarray(each))
     each, levels = np.concatenate(chunks, -1)[..., : bound.count], bound.outcomes.levels
-    by_level = isinstance(model, Ordinal | Categorical) and levels
-    rows = dict(enumerate(levels.labels.tolist())) if levels and by_level else {len(each) - 1: None}
+    rows: dict[int, Any] = {len(each) - 1: None}
+    if levels and isinstance(model, Ordinal | Categorical):
+        rows = dict(enumerate(levels.labels.tolist()))
+    elif levels and levels.is_factor:
+        rows = {1: levels.labels.tolist()[1]}
     return [
         {
             label: Average(each[row, t] @ shares, gradient[row, t], each[row, t])

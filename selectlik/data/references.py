@@ -83,7 +83,14 @@ class Reference:
                 f"one, as in {self.name[:-1]}, initial=base), or start modelling later with at=. "
                 "Without at=, the first visit is modelled if somebody is not seen there."
             )
-        if isinstance(self.initial, str):
+        is_label = (
+            isinstance(self.initial, str)
+            and outcomes.levels
+            and self.initial in outcomes.levels.labels
+        )
+        if is_label and self.initial not in covariates.panel.frame.columns:
+            column = Column(np.zeros((1, 1)), pd.Index([self.initial]))
+        elif isinstance(self.initial, str):
             column = covariates.require(self.initial, needed)
         else:
             column = Column(np.full((1, 1), self.initial))

@@ -12,7 +12,7 @@ from selectlik.inference.search import Stop, strengths
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point
 from selectlik.model.simulation import predicted_never_seen
-from selectlik.numerics.constraints import JointCorrelations, spans
+from selectlik.numerics.constraints import Increasing, JointCorrelations, spans
 from selectlik.responses import Nonresponse
 from selectlik.responses.bound_events import BoundEvents
 
@@ -80,7 +80,12 @@ class Diagnosis:
     def _range_boundary(self) -> np.ndarray:
         runaway = np.abs(self.point.theta - self.setup.chart.anchor) > _RUNAWAY
         far = (np.abs(self._drift) > _DRIFTED) | (runaway & (not is_maximum(self.point)))
-        far &= np.isfinite(self.setup.bound.parameters.bounds[0])
+        parameters = self.setup.bound.parameters
+        limited = np.isfinite(parameters.bounds[0])
+        for each, span in spans(parameters.constraints):
+            # A cutpoint's range ends at the one below it.
+            limited[span][1:] |= isinstance(each, Increasing)
+        far &= limited
         for span in self._matrices:
             far[span] = far[span].any()
         return far & self.setup.chart.free
@@ -167,7 +172,7 @@ class Diagnosis:
             )
         if self._saturated.any():
             sentences.append(
-                "A probability of the outcome is estimated as 0 or 1, so "
+                "A probability or rate of the outcome is estimated at its limit, so "
                 f"{self._named(self._saturated)} run to infinity and have no Wald interval. Merge "
                 "levels, or drop a term."
             )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from selectlik.outcomes import Bernoulli
 from selectlik.responses import Dropout
 from selectlik.responses.bound_events import BoundEvents, last_marked
 
@@ -59,7 +60,7 @@ def _header(fit: Fit) -> str:
     verdict = "yes" if fit.converged else "NO"
     return _entries(
         {
-            "Outcome": fit.model.outcome.describe(),
+            "Outcome": fit.model.outcome.describe() + _event(fit),
             "Response": fit.model.response.describe(),
             "Assumes": _assumption(fit),
             "Data": f"{fit.nobs:,} participants; "
@@ -69,6 +70,13 @@ def _header(fit: Fit) -> str:
             "Converged": f"{verdict}, after {fit.iterations} iterations",
         }
     )
+
+
+def _event(fit: Fit) -> str:
+    levels = fit.bound.outcomes.levels
+    if not (levels and isinstance(fit.model.outcome, Bernoulli)):
+        return ""
+    return f"; it models P({fit.model.outcome.variable.text} = {levels.labels.tolist()[1]!r})"
 
 
 def _assumption(fit: Fit) -> str:

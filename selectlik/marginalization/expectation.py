@@ -107,14 +107,20 @@ def marginal_probabilities(law: DiscreteLaw) -> jax.Array:
 
 
 def marginal_means(law: DensityLaw) -> jax.Array:
-    def tilted(tilt: jax.Array) -> jax.Array:
-        return log_expectation(
-            Product(lambda latents: tilt @ latents), law, _for_moments(len(law.real))
-        )
+    """NaN unless the rule gives the density a total of 1 and agrees with a coarser one."""
 
-    return jax.grad(tilted)(jnp.zeros(len(law.real)))
+    def tilted(tilt: jax.Array, refinement: int) -> jax.Array:
+        return log_expectation(Product(lambda latents: tilt @ latents), law, Rule(None, refinement))
+
+    zeros, refinement = jnp.zeros(len(law.real)), _for_moments(len(law.real)).refinement
+    log_mass, means = jax.value_and_grad(tilted)(zeros, refinement)
+    change = jnp.abs(means - jax.grad(tilted)(zeros, refinement - 1))
+    accurate = (jnp.abs(log_mass) < 1e-4) & (
+        change < 1e-3 * law.scale * (means if law.positive else 1)
+    ).all()
+    return jnp.where(accurate, means, jnp.nan)
 
 
 def _for_moments(dimensions: int) -> Rule:
     """No fit checks this rule, so it is as fine as is affordable."""
-    return Rule(None, 3 if dimensions < 3 else 1)
+    return Rule(None, {1: 3, 2: 3, 3: 2}.get(dimensions, 1))

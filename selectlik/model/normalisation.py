@@ -43,7 +43,7 @@ def check_normalisation(
     count outcome can be checked at up to 3 visits.
     """
     bound = bind(model, data)
-    members = np.arange(min(participants, bound.count))
+    members = np.arange(np.clip(participants, 1, bound.count))
     if params is None:
         theta = bound.parameters.unconstrain(bound.starts[0])
         theta = theta + 0.2 * np.random.default_rng(0).uniform(-1, 1, len(theta)) @ _steps(bound).T
@@ -93,6 +93,10 @@ def _values_and_widths(bound: BoundModel) -> tuple[np.ndarray, np.ndarray]:
     if count < _FEWEST_POINTS:
         raise SelectlikError("Check a continuous or count outcome on data with at most 3 visits.")
     if outcomes.discrete:
+        if count < 1.25 * outcomes.ceiling + 12:
+            raise SelectlikError(
+                "The counts are too large to list at this many visits. Check fewer."
+            )
         return np.arange(float(count)), np.ones(count)
     positive = str(getattr(bound.model.outcome, "support", "")) == "positive"
     seen = np.log(outcomes.values[outcomes.seen]) if positive else outcomes.values[outcomes.seen]

@@ -98,6 +98,17 @@ class Increasing(Constraint):
     def unconstrain(self, natural: np.ndarray) -> np.ndarray:
         return np.concatenate([natural[:1], np.log(np.diff(natural))])
 
+    def complete(self, natural: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """If the order is broken, the others are spaced between and beyond the given values."""
+        if (np.diff(natural) > 0).all():
+            return natural
+        places, anchors = np.arange(self.size), np.flatnonzero(given)
+        return (
+            np.interp(places, anchors, natural[given])
+            + places
+            - places.clip(anchors[0], anchors[-1])
+        )
+
 
 @dataclass(frozen=True)
 class JointCorrelations(Constraint):

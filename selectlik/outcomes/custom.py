@@ -50,7 +50,7 @@ class CustomOutcome(Outcome):
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "columns", as_tuple("columns", self.columns) if self.columns else ()
+            self, "columns", as_tuple("columns", self.columns) if len(self.columns) else ()
         )
         object.__setattr__(self, "discrete", not isinstance(self.support, str))
         values = pd.Index(as_tuple("support", self.support))
@@ -67,7 +67,7 @@ class CustomOutcome(Outcome):
 
     def read(self, panel: Panel, required: bool = True) -> OutcomeValues:
         if self.discrete:
-            labels = pd.Index(sorted(self.support))
+            labels = pd.Index(np.unique(self.support) * 1)
             levels = Levels(labels, labels.to_numpy(float), is_factor=False)
             return read_levels(panel, self.variable, required, lambda _: levels, MOST_ENUMERATED)
         outcomes = read_numbers(panel, self.variable, required)
@@ -221,7 +221,7 @@ class BoundCustomOutcome(BoundOutcome):
 
         def draw_one(own: tuple) -> jax.Array:
             if self.model.sample is not None:
-                return jnp.reshape(self._function(self.model.sample)(flat, *own), visits)
+                return jnp.ravel(self._function(self.model.sample)(flat, *own))
             if kernel.support is None or len(kernel.support) ** visits > MOST_ENUMERATED:
                 raise SelectlikError("Simulating this custom outcome needs its sample= function.")
             points = kernel.support[
@@ -231,4 +231,8 @@ class BoundCustomOutcome(BoundOutcome):
             return jnp.asarray(points)[jax.random.categorical(own[1], logits)]
 
         values = jax.lax.map(draw_one, (covariates, jax.random.split(key, count)), batch_size=256)
-        return np.asarray(values, float).T, np.zeros((0, count))
+        drawn, support = np.asarray(values, float).T, kernel.support
+        inside = (drawn > 0) | (not kernel.positive) if support is None else np.isin(drawn, support)
+        if len(drawn) != visits or not inside.all():
+            raise SelectlikError(f"sample= must return {visits} values, each in the support.")
+        return drawn, np.zeros((0, count))

@@ -160,7 +160,10 @@ class Finite(Discrete):
         return read_levels(panel, self.variable, required, lambda own: self._levels(panel, own))
 
     def _labels(self, column: Column) -> pd.Index:
-        return pd.Index(list(column.distinct() if self.levels is None else self.levels))
+        labels = pd.Index(list(column.distinct() if self.levels is None else self.levels))
+        # A missing value makes whole numbers floats, which must not change parameters' names.
+        whole = labels.dtype == bool or (labels.dtype == float and (labels % 1 == 0).all())
+        return labels.astype(int) if whole else labels
 
     @abstractmethod
     def _levels(self, panel: Panel, column: Column) -> Levels: ...
@@ -194,7 +197,7 @@ class Bernoulli(Finite):
                 f"A Bernoulli outcome has two labels, and {self.variable.text} has "
                 f"{listing(map(repr, labels.tolist()))}. List the two with levels=."
             )
-        return Levels(labels, np.arange(2.0), is_factor=False)
+        return Levels(labels, np.arange(2.0), is_factor=labels.tolist() != [0, 1])
 
 
 @dataclass(frozen=True)

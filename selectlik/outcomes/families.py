@@ -117,4 +117,7 @@ class Counts(Family):
         frailty = (
             extra[0] * jax.random.gamma(first, 1 / extra[0], eta.shape) if self.dispersions else 1
         )
-        return jax.random.poisson(second, frailty * jnp.exp(eta))
+        mean = frailty * jnp.exp(eta)
+        # JAX draws in float32, whose variance goes wrong at large means, where a normal is as good.
+        normal = jnp.round(mean + jnp.sqrt(mean) * jax.random.normal(second, eta.shape))
+        return jnp.where(mean > 1e6, normal, jax.random.poisson(second, jnp.minimum(mean, 1e6)))

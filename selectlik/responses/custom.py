@@ -44,7 +44,7 @@ class CustomResponse:
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "columns", as_tuple("columns", self.columns) if self.columns else ()
+            self, "columns", as_tuple("columns", self.columns) if len(self.columns) else ()
         )
         flatten_named("response", self.params)
 
