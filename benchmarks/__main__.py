@@ -94,11 +94,15 @@ def binary(size: int) -> Iterator[Row]:
 
 
 def mixed(size: int) -> Iterator[Row]:
-    ours, lme4 = measure("first_fit", "mixed", size), peer("lme4", workloads.mixed(size), 1)
-    if lme4:
-        _agree(ours, lme4)
-    work = f"random intercept first fit, {size:,}"
-    yield work, {"selectlik": ours, "lme4": lme4}, _against("lme4", ours, lme4)
+    for count in (size, size // 5):
+        ours, lme4 = measure("first_fit", "mixed", count), peer("lme4", workloads.mixed(count), 1)
+        figure = f"{ours['seconds']:.3g} s (lme4 ends without a finite likelihood)"
+        if lme4 and not math.isfinite(lme4["value"]):
+            lme4 = None
+        else:
+            _agree(ours, lme4 or ours)
+            figure = _against("lme4", ours, lme4)
+        yield f"random intercept first fit, {count:,}", {"selectlik": ours, "lme4": lme4}, figure
 
 
 def _machine() -> dict:
