@@ -1,5 +1,14 @@
+import os
+
 import jax
 import pytest
+
+from selectlik.inference.compilation import OPTIONS
+
+# Compiling is most of the suite's time. The test of fresh processes puts the default back.
+if OPTIONS:
+    flags = (f"--{name}={str(value).lower()}" for name, value in OPTIONS.items())
+    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
 
 
 @pytest.fixture

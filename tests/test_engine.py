@@ -124,7 +124,7 @@ with jax.enable_x64(True):
 def test_fresh_processes_give_the_same_bytes_and_more_devices_the_same_answer():
     def run(devices, hash_seed):
         settings = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONHASHSEED": str(hash_seed)}
-        environment = os.environ | settings | {"JAX_PLATFORMS": "cpu"}
+        environment = os.environ | settings | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
         root = Path(__file__).parents[1]
         return json.loads(
             subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, cwd=root)
