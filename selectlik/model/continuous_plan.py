@@ -77,13 +77,6 @@ class ContinuousPlan(Plan):
         return [group for group in groups if len(group.members)]
 
     @property
-    def _is_custom(self) -> bool:
-        """Nothing is known of a custom component's shape, so its rule is a step finer."""
-        return self.bound.model.outcome.opaque or isinstance(
-            self.bound.response, BoundCustomResponse
-        )
-
-    @property
     def _heavy_tails(self) -> bool:
         return isinstance(self.bound.outcome, BoundGaussian) and self.bound.outcome.heavy_tails
 
@@ -101,6 +94,7 @@ class ContinuousPlan(Plan):
             response = CustomKernel(self.bound.response.function, discrete=False)
         smoothed = response and group.single and group.integrates
         link = link_rule(response.regressions[0].link, refinement) if smoothed else None
+        # Nothing is known of a custom component's shape, so its rule is a step finer.
         rule = Rule(link, refinement + self._is_custom if self.compiles_rule else 0)
         return Contribution(self.bound.outcome.kernel(), response, rule, self.bound.split)
 

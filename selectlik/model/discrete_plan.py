@@ -26,14 +26,8 @@ class DiscretePlan(Plan):
         return TabulatedFactors(response, names) if isinstance(response, BoundEvents) else None
 
     @property
-    def _enumerates(self) -> bool:
-        return self.bound.model.outcome.opaque or isinstance(
-            self.bound.response, BoundCustomResponse
-        )
-
-    @property
     def is_plain_chain(self) -> bool:
-        return not (self._enumerates or self.dimensions or self._exit_count(self.groups[0]))
+        return not (self._is_custom or self.dimensions or self._exit_count(self.groups[0]))
 
     @cached_property
     def _window(self) -> int:
@@ -42,7 +36,7 @@ class DiscretePlan(Plan):
             *(self._tabulated.references if self._tabulated else []),
         ]
         return max(
-            (lag + 1 for each in references for lag in each.weights), default=int(self._enumerates)
+            (lag + 1 for each in references for lag in each.weights), default=int(self._is_custom)
         )
 
     @cached_property
@@ -88,7 +82,7 @@ class DiscretePlan(Plan):
             raise SelectlikError(
                 f"A discrete outcome takes at most {MOST_DIMENSIONS} random effects."
             )
-        if self._enumerates:
+        if self._is_custom:
             sizes = np.count_nonzero(~self.bound.outcomes.seen, axis=0)
             self._refuse(
                 sizes * np.log(levels) > np.log(MOST_ENUMERATED) + 1e-9,

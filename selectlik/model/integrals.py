@@ -10,6 +10,7 @@ from selectlik.errors import SelectlikError, listing
 from selectlik.model.binding import BoundModel
 from selectlik.model.contribution import Contribution, Participant
 from selectlik.responses.bound_events import listed
+from selectlik.responses.custom import BoundCustomResponse
 
 #: Up to this many participants, compiling a group costs more than padding its members would.
 FEW_PARTICIPANTS = 5000
@@ -61,6 +62,12 @@ class Plan(ABC):
     def is_plain_chain(self) -> bool:
         """Whether a contribution is one forward recursion and nothing else."""
         return False
+
+    @property
+    def _is_custom(self) -> bool:
+        """Whether either component is a user's function of all the outcomes."""
+        bound = self.bound
+        return bound.model.outcome.opaque or isinstance(bound.response, BoundCustomResponse)
 
     def check_limits(self) -> None:
         """Forming the groups refuses whoever is past one."""
