@@ -39,8 +39,8 @@ class Blocks:
     weights: Array
     filled: Array
     mesh: Mesh | None = static()
-    #: Whether a sum runs over the empty blocks too, so that its length is known when compiled.
-    in_full: bool = static(default=False)
+    #: On an accelerator, how many blocks a Hessian takes at a time. On a CPU it is 0.
+    at_once: int = static(default=0)
     #: If the leaves stay on the host, how many blocks go to each device at a time.
     slab: int = static(default=0)
 
@@ -51,7 +51,7 @@ class Blocks:
 
     @property
     def size(self) -> int:
-        return self.weights.shape[1]
+        return self.weights.shape[-1]
 
     def placed(self) -> "Blocks":
         sharding = self.mesh and NamedSharding(self.mesh, PartitionSpec(DEVICE_AXIS))
@@ -73,9 +73,22 @@ class Blocks:
             filled = np.clip(self.filled - first, 0, self.slab)
             yield replace(self, items=items, weights=weights, filled=filled).placed()
 
-    def evaluate(self, kernel: Callable[[Any, Any], Any], theta: Any, position: jax.Array) -> Any:
+    def in_turns(self, most: int) -> "Blocks":
+        """With leaves of (turn, block, ...), in as few equal turns as hold `most` blocks each."""
+        capacity = len(self.weights)
+        width = next(k for k in range(min(most, capacity), 0, -1) if not capacity % k)
+        items, weights = jax.tree.map(
+            lambda leaf: leaf.reshape(capacity // width, width, *leaf.shape[1:]),
+            (self.items, self.weights),
+        )
+        return replace(self, items=items, weights=weights)
+
+    def at(self, position: jax.Array) -> tuple[Any, jax.Array]:
+        """One block's items and weights."""
+        return jax.tree.map(lambda leaf: leaf[position], (self.items, self.weights))
+
+    def evaluate(self, kernel: Callable[[Any, Any], Any], theta: Any, block: Any) -> Any:
         """The kernel's value for each item of one block, along the first axis."""
-        block = jax.tree.map(lambda leaf: leaf[position], self.items)
         if self.size == 1:
             return jax.tree.map(lambda leaf: leaf[None], kernel(theta, block))
         if getattr(kernel, "takes_blocks", False):
@@ -100,20 +113,27 @@ def pack(
     spread: bool,
     weights: np.ndarray | None = None,
     capacity: int | None = None,
+    chunks: bool = False,
 ) -> Blocks:
     """Deal host arrays, whose last axis counts items, onto one device or, if `spread`, all.
 
     Passing the `capacity` of other blocks lets these reuse the programs compiled for those. What
-    does not fit on the devices stays on the host.
+    does not fit on the devices stays on the host. Items that are `chunks` of many participants
+    stay whole on an accelerator, whose threads read neighbouring addresses.
     """
     count, chosen = jax.tree.leaves(items)[0].shape[-1], machine()
+    at_once = int(chosen.accelerator)
+    if chunks and chosen.accelerator:
+        at_once, block_size = min(block_size, bucket(count)), 1
     devices = chosen.devices if spread else chosen.devices[:1]
     needed = -(-count // (block_size * len(devices)))
     if capacity is None or capacity < needed:
         capacity = bucket(max(1 if chosen.accelerator else _SMALLEST_CAPACITY, needed))
+    capacity += -capacity % max(at_once, 1)
     item_bytes = 8 + sum(leaf[..., :1].nbytes for leaf in jax.tree.leaves(items))
     slabs = chosen.slab_count(item_bytes * block_size * capacity) if capacity > 1 else 0
     slab = -(-capacity // slabs) if slabs else 0
+    slab += -slab % max(at_once, 1)
     capacity += -capacity % slab if slab else 0
     turns = np.arange(capacity * len(devices) * block_size).reshape(capacity, len(devices), -1)
     order = turns.swapaxes(0, 1).reshape(-1, block_size)
@@ -127,7 +147,7 @@ def pack(
     mesh = Mesh(np.array(devices), (DEVICE_AXIS,)) if len(devices) > 1 else None
     filled = present[:, 0].reshape(len(devices), -1).sum(1)
     shares = present * (1.0 if weights is None else weights[..., order].astype(float))
-    blocks = Blocks(jax.tree.map(deal, items), shares, filled, mesh, chosen.accelerator, slab)
+    blocks = Blocks(jax.tree.map(deal, items), shares, filled, mesh, at_once, slab)
     return blocks if slab else blocks.placed()
 
 
@@ -152,7 +172,11 @@ def map_items(kernel: Callable[[Any, Any], Any], theta: Any, blocks: Blocks, cou
 
     def on_device(shared: tuple[Any, Any], own: Blocks) -> Any:
         # Recomputing a block keeps reverse mode from storing every block's intermediates.
-        one_block = jax.checkpoint(lambda at: (own.weights[at], own.evaluate(*shared, at)))
+        @jax.checkpoint
+        def one_block(position: jax.Array) -> tuple[jax.Array, Any]:
+            block, weights = own.at(position)
+            return weights, own.evaluate(*shared, block)
+
         return jax.lax.map(one_block, jnp.arange(used))
 
     def in_order(leaf: jax.Array) -> jax.Array:

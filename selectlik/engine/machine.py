@@ -52,6 +52,10 @@ class Machine:
             return CPU_BUDGET
         return max(min(_ACCELERATOR_BUDGET, self.memory / _BYTES_A_NUMBER), CPU_BUDGET)
 
+    def block_size(self, width: float, most_on_a_cpu: float) -> float:
+        """For items that each work on `width` numbers at once."""
+        return min(self.budget / width, math.inf if self.accelerator else most_on_a_cpu)
+
     def slab_count(self, size: float) -> int:
         """How many turns that many bytes take on each device, or 0 if they can stay there."""
         if math.isinf(self.memory):

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from selectlik.engine.compilation import OPTIONS
+from selectlik.engine.compilation import OPTIONS, compile_ahead
 from selectlik.engine.hosts import summed
 from selectlik.engine.summation import Part, Total
 from selectlik.numerics.pytrees import pytree, static
@@ -65,6 +65,15 @@ def evaluate(
     if isinstance(total, Streamed):
         return total.sums(np.asarray(theta), order, directions)
     return tuple(map(np.asarray, compiled_derivatives(total, theta, order, directions)))
+
+
+def compile_sum_ahead(total: Sum, theta: np.ndarray, order: int, directions: Any = None) -> None:
+    """The programs that `evaluate` runs on these arguments."""
+    turns = [total]
+    if isinstance(total, Streamed):
+        turns = [Total((replace(each, blocks=next(each.blocks.slabs())),)) for each in total.parts]
+    for turn in turns:
+        compile_ahead(compiled_derivatives, turn, theta, order, directions)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -6,6 +6,7 @@ Autodiff therefore never runs through the loop, and any transformation keeps bou
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from selectlik.numerics.pytrees import pytree, static
 
 #: Second derivatives are taken along at most this many directions at once, to bound memory.
 _DIRECTIONS_AT_ONCE = 64
+#: A gradient has one direction, so an accelerator holds that many times as many blocks for it.
+_MORE_FOR_A_GRADIENT = _DIRECTIONS_AT_ONCE
 
 Derivatives = tuple[jax.Array, ...]
 
@@ -67,19 +70,28 @@ def _accumulate(order: int, shared: tuple, blocks: Blocks) -> Derivatives:
     kernel, dtype = shared[0], blocks.weights.dtype
     theta, directions = (each.astype(dtype) for each in shared[1:])
 
-    def add_block(position: jax.Array, sums: Derivatives) -> Derivatives:
-        position = jnp.asarray(position, np.int32)
+    count = blocks.filled[0]
 
-        def value(theta: jax.Array) -> jax.Array:
-            return weighted_sum(blocks.weights[position], blocks.evaluate(kernel, theta, position))
+    def of_block(theta: jax.Array, block: Any, weights: jax.Array) -> jax.Array:
+        return weighted_sum(weights, blocks.evaluate(kernel, theta, block))
 
+    def of_turn(theta: jax.Array, *own: Any) -> jax.Array:
+        if not blocks.at_once:
+            return of_block(theta, *own)
+        return jax.vmap(of_block, (None, 0, 0))(theta, *own).sum()
+
+    if blocks.at_once:
+        blocks = blocks.in_turns(blocks.at_once * (_MORE_FOR_A_GRADIENT if order < 2 else 1))
+        count = len(blocks.weights)
+
+    def add_turn(position: jax.Array, sums: Derivatives) -> Derivatives:
+        own = blocks.at(jnp.asarray(position, np.int32))
         with working_in(dtype):
-            terms = _differentiate(value, order, directions)(theta)
+            terms = _differentiate(lambda at: of_turn(at, *own), order, directions)(theta)
         return tuple(map(jnp.add, sums, terms))
 
     zeros = tuple(jnp.zeros((len(theta),) * k) for k in range(order + 1))
-    count = blocks.capacity if blocks.in_full else blocks.filled[0]
-    return jax.lax.fori_loop(0, count, add_block, zeros)
+    return jax.lax.fori_loop(0, count, add_turn, zeros)
 
 
 def _differentiate(

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from selectlik.engine.compilation import OPTIONS
-from selectlik.engine.streaming import Streamed, Sum, evaluate
+from selectlik.engine.compilation import OPTIONS, compile_ahead
+from selectlik.engine.streaming import Streamed, Sum, compile_sum_ahead, evaluate
 from selectlik.engine.summation import Total
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=12)
@@ -63,6 +63,14 @@ def ascend(total: Sum, route: Route) -> Ascent:
     while not state.finished:
         state, theta = _turn(route, state, *evaluate(total, theta, 1))
     return Ascent(*map(np.asarray, state.best))
+
+
+def compile_ascent_ahead(total: Sum, theta: np.ndarray) -> None:
+    if isinstance(total, Streamed):
+        compile_sum_ahead(total, theta, 1)
+        return
+    square = np.zeros((len(theta),) * 2)
+    compile_ahead(compiled_ascent, total, Route(theta, square, square, 0, 0.0, 0.0))
 
 
 @functools.partial(jax.jit, compiler_options=OPTIONS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from selectlik.errors import SelectlikError, listing
 from selectlik.inference.accuracy import refine
+from selectlik.inference.ascent import compile_ascent_ahead
 from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
 from selectlik.inference.diagnosis import Findings, deterministic
 from selectlik.inference.search import Stop, belies_wald, leaves_sign_open, merged, search
@@ -101,6 +102,10 @@ class Expedition:
         size = ADAPTIVE_SUBSAMPLE if totals.compiles_rule else SUBSAMPLE
         count = (totals.bound.pieces or totals.bound).count
         explorer = self.climber(totals, size) if count > 2 * size else climber
+        for each in dict.fromkeys((explorer, climber)):
+            each.surface.compile_ahead()
+        if totals.compiles_rule:
+            compile_ascent_ahead(totals.finer.cohort, self.setup.start)
         first, keep_first = self._first(explorer, totals)
         self.advance()
         found, stops = self._search(explorer, first)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from selectlik.engine.checkpoints import key_of, open_checkpoint
-from selectlik.engine.streaming import Sum, evaluate
-from selectlik.inference.ascent import Ascent, Route, ascend
+from selectlik.engine.streaming import Sum, compile_sum_ahead, evaluate
+from selectlik.inference.ascent import Ascent, Route, ascend, compile_ascent_ahead
 
 #: A direction is flat if each participant adds less curvature than this, in natural units.
 FLAT = 1e-8
@@ -104,6 +104,13 @@ class Surface:
             checkpoint.keep(key, result := list(step()))
         return result
 
+    def compile_ahead(self) -> None:
+        """Side by side, and not one after another as a climb comes to need them."""
+        theta = self.chart.anchor
+        for total in filter(None, (self.rough, self.total)):
+            compile_ascent_ahead(total, theta)
+        compile_sum_ahead(self.total, theta, 2, np.zeros((len(theta),) * 2))
+
     def inspect(self, theta: np.ndarray, steps: int = 0) -> Point:
         free, directions = self.chart.free, self.chart.directions
         square = np.zeros((len(theta),) * 2)
@@ -133,7 +140,7 @@ class Surface:
         basis[:, : whitener.shape[1]] = chart.directions @ whitener
         limits = 1 + np.abs(chart.coordinates(theta))
         reach[: len(whitener), : whitener.shape[1]] = whitener / limits[:, None]
-        route = Route(theta, basis, reach, most_steps, tolerance, float(self.slack))
+        route = Route(theta, basis, reach, int(most_steps), float(tolerance), float(self.slack))
         found = (
             self._once(lambda: self._follow(route), *route) if most_steps else self._follow(route)
         )

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.polynomial.hermite_e import herme2poly
 
 from selectlik.numerics.links import SATURATION, ExponentialTailLink
@@ -60,13 +61,19 @@ def _select(condition: jax.Array, if_true: list, if_false: Sums) -> Sums:
 
 def _sum_over(table: NodeTable, needed: jax.Array, terms: Callable[..., Sums], zeros: Sums) -> Sums:
     """The loop is skipped, not masked, when no participant in a batch needs it."""
-    if table.count is None:
-        return [each.sum() for each in jax.vmap(terms)(*table.rows.T)]
 
-    def add_node(node: jax.Array, sums: Sums) -> Sums:
-        return list(map(jnp.add, sums, terms(*jnp.asarray(table.rows)[node])))
+    def add(sums: Sums, more: Sums) -> Sums:
+        return list(map(jnp.add, sums, more))
 
-    return jax.lax.fori_loop(0, jnp.where(_any_in_batch(needed), table.count, 0), add_node, zeros)
+    def add_group(group: jax.Array, sums: Sums) -> Sums:
+        rows = jnp.asarray(table.rows)[group]
+        if len(rows) == 1:
+            return add(sums, terms(*rows[0]))
+        # One reduction of them all, or XLA would store the work that they share.
+        each = jax.vmap(terms)(*rows.T)
+        return add(sums, jax.lax.reduce(each, [np.zeros((), own.dtype) for own in each], add, [0]))
+
+    return jax.lax.fori_loop(0, jnp.where(_any_in_batch(needed), table.count, 0), add_group, zeros)
 
 
 @jax.custom_batching.custom_vmap

@@ -148,8 +148,8 @@ class ContinuousPlan(Plan):
         if isinstance(self.bound.response, BoundCustomResponse):
             response = CustomKernel(self.bound.response.function, discrete=False)
         smoothed = response and group.single and group.integrates
-        link = link_rule(response.regressions[0].link, refinement) if smoothed else None
-        link = link.trimmed() if link and machine().accelerator else link
+        grouped = machine().accelerator
+        link = link_rule(response.regressions[0].link, refinement, grouped) if smoothed else None
         rule = Rule(link, refinement + self._step(group) if self.compiles_rule else 0)
         outcome: Any = self.bound.outcome.kernel()
         if self._with_leaves and self._is_bounded(group):

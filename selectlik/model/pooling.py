@@ -67,7 +67,8 @@ class Pooling:
         def add(kernel: Any, items: Any, size: float, work: int, first: int) -> None:
             capacity = capacities[len(parts)] if capacities else None
             spread = bound.count * work >= _SPREAD_FROM
-            blocks = pack(items, power_of_two_below(size), spread=spread, capacity=capacity)
+            size = power_of_two_below(size)
+            blocks = pack(items, size, spread=spread, capacity=capacity, chunks=True)
             parts.append(Part(jax.device_put(kernel), blocks, first, total))
 
         for group in plan.groups:
@@ -77,11 +78,10 @@ class Pooling:
                 chunk if group.single else min(chunk / 8, machine().budget / terms)
             )
             strata = self._strata(group, group.members[chosen[group.members]], own_chunk)
-            values, anchors, count = strata.anchors.shape[-3:]
+            values, anchors, _ = strata.anchors.shape[-3:]
             width = self.outcome.form.workspace + values * anchors
             width += own_chunk * (anchors + terms) * group.integrates
-            most = count if machine().accelerator else self.stratum_count
-            size = min(machine().budget / width, max(8, most / 4))
+            size = machine().block_size(width, max(8, self.stratum_count / 4))
             add(StratumSum(plan.kernel(group, refinement)), strata, size, terms, 0)
         if plan.linear:
             chunk, members = 2 * power_of_two_below(chunk), np.flatnonzero(chosen)
@@ -92,8 +92,7 @@ class Pooling:
             ):
                 known = self._known(regression, members, chunk)
                 if machine().accelerator:
-                    fitting = machine().budget / known.features[..., 0].size
-                    size = int(min(fitting, max(8, len(known.visit) / 4)))
+                    size = int(machine().budget / (chunk + known.features[..., 0].size))
                 add(KnownSum(kernel), known, size, 1, bound.split)
         return parts
 
@@ -152,7 +151,7 @@ class Pooling:
                 own = members[known & (happened == event)]
                 if len(own) or not pieces:
                     shares, features = _chunked(
-                        regression.design.cells(visit, own), self._weights(own), chunk
+                        regression.design.cells(visit, own)[1:], self._weights(own), chunk
                     )
                     labels = np.full(shares.shape[-1], visit), np.full(shares.shape[-1], event)
                     pieces.append(KnownChunk(*labels, shares, features))

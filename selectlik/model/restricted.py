@@ -35,8 +35,9 @@ class Restriction:
 
         @jax.checkpoint
         def add_block(total: jax.Array, at: jax.Array) -> tuple[jax.Array, None]:
-            products = self.blocks.evaluate(product, theta, at)
-            return total + jnp.tensordot(self.blocks.weights[at], products, 1), None
+            block, weights = self.blocks.at(at)
+            products = self.blocks.evaluate(product, theta, block)
+            return total + jnp.tensordot(weights, products, 1), None
 
         zeros = jnp.zeros((self.directions.shape[1],) * 2)
         return jax.lax.scan(add_block, zeros, jnp.arange(self.used))[0]

@@ -19,19 +19,18 @@ _LINK_NODES = 20
 
 @pytree
 class NodeTable:
-    """A row of attributes for each node. Only the first `count` are in use, if that is set."""
+    """A row of attributes for each node, in groups that are summed together. Only the first
+    `count` groups are in use.
+    """
 
     rows: Array
-    count: Array | None
+    count: Array
 
     @classmethod
-    def of(cls, *attributes: np.ndarray, capacity: int) -> "NodeTable":
+    def of(cls, *attributes: np.ndarray, capacity: int, together: int) -> "NodeTable":
         count = len(attributes[0])
         rows = np.pad(np.stack(attributes, axis=1), ((0, capacity - count), (0, 0)))
-        return cls(rows, np.asarray(count))
-
-    def trimmed(self) -> "NodeTable":
-        return NodeTable(self.rows[: self.count], None)
+        return cls(rows.reshape(-1, together, len(attributes)), np.asarray(count // together))
 
 
 @pytree
@@ -46,10 +45,6 @@ class LinkRule:
     #: The lowest location and the largest variance in the mixture.
     extremes: Array
 
-    def trimmed(self) -> "LinkRule":
-        """With its length compiled in, so that it needs no loop."""
-        return LinkRule(self.gentle.trimmed(), self.steep.trimmed(), self.extremes)
-
 
 def _gauss_hermite(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     points, weights = special.roots_hermitenorm(nodes)
@@ -57,20 +52,24 @@ def _gauss_hermite(nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.cache
-def link_rule(link: Link, refinement: int) -> LinkRule | None:
-    """None where the average has a closed form."""
+def link_rule(link: Link, refinement: int, grouped: bool = False) -> LinkRule | None:
+    """None where the average has a closed form. Nodes are `grouped` for an accelerator, where each
+    turn of a loop is a launch.
+    """
     if not isinstance(link, ExponentialTailLink):
         return None
     nodes, most = round(_LINK_NODES * 2.0**refinement), _LINK_NODES * 2**FINEST
     (points, weights), mixture = _gauss_hermite(nodes), link.mixture(nodes)
+    together, each = min(nodes, _LINK_NODES), len(mixture.weights) // nodes
     return LinkRule(
-        NodeTable.of(weights, points, capacity=most),
+        NodeTable.of(weights, points, capacity=most, together=together if grouped else 1),
         NodeTable.of(
             mixture.weights,
             mixture.reflected_weights,
             mixture.locations,
             mixture.variances,
-            capacity=len(mixture.weights) // nodes * most,
+            capacity=each * most,
+            together=each * together if grouped else 1,
         ),
         np.array([mixture.locations.min(), mixture.variances.max()]),
     )

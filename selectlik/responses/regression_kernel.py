@@ -56,4 +56,6 @@ class RegressionKernel:
     def log_factor_at(
         self, psi: jax.Array, visit: Array, event: Array, features: Array
     ) -> jax.Array:
-        return self.link.log_probability(self.design.at(self.own(psi), visit) @ features, event)
+        """`features` leave out the first, which is the constant 1."""
+        by_feature = self.design.at(self.own(psi), visit)
+        return self.link.log_probability(by_feature[0] + by_feature[1:] @ features, event)
