@@ -22,6 +22,8 @@ from tests.cohorts import fit_with_problems, model, trial
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="There is no GPU.")
 #: Their nodes are placed by a search for the integrand's mode, which runs until it is found.
 ADAPTIVE = {"shared", "gaps", "mixed", "poisson", "negative_binomial"}
+#: Their link's rule is data, so that a finer one needs no compilation.
+SMOOTHED = {"dropout", "wide", "long_dropout", "student"}
 
 
 def families(*quick):
@@ -87,7 +89,7 @@ def test_kernels_lower_for_cuda_and_leave_the_host_out(x64, name):
     assert exported.platforms == ("cuda",)
     assert "custom_call" not in exported.mlir_module()
     loops = loops_of_unknown_length(derivatives.trace(leaves, theta).jaxpr.jaxpr)
-    assert (loops > 0) == (name in ADAPTIVE)
+    assert (loops > 0) == (name in ADAPTIVE | SMOOTHED)
 
 
 @families("dropout", "tobit")

@@ -106,6 +106,14 @@ def power_of_two_below(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
+def staggered(limit: float, count: int) -> int:
+    """A block size near `limit`. On a CPU it is a cache line past a power of two, or the arrays of
+    a fused loop would all fall on the same few cache sets.
+    """
+    size = power_of_two_below(limit)
+    return min(size, bucket(count)) if machine().accelerator else size + 8 * (size >= 256)
+
+
 def pack(
     items: Any,
     block_size: int,

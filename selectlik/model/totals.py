@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from selectlik.engine.blocks import Kernel, pack, power_of_two_below
+from selectlik.engine.blocks import Kernel, pack, staggered
 from selectlik.engine.hosts import host_count, host_number
 from selectlik.engine.machine import machine
 from selectlik.engine.streaming import Streamed, Sum, sum_of
@@ -168,7 +168,7 @@ class Totals:
     ) -> Part:
         bound, kernel = self.bound, plan.kernel(group, self.refinement)
         width = bound.outcome.workspace + plan.terms(group, self.refinement)
-        size = power_of_two_below(min(machine().budget / width, max(128, bound.count / 4)))
+        size = staggered(machine().block_size(width, max(128, bound.count / 4)), len(members))
         blocks = pack(
             plan.participants(group, members),
             size,

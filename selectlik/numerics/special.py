@@ -45,12 +45,20 @@ def normal_tail_ratio(x: jax.Array) -> jax.Array:
     return (_tail_deficit(x) - 1) / x
 
 
+def scaled_ndtr(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Phi(x) as a factor that cannot underflow, and the log of the other."""
+    tail = x < normal_tail()
+    return (
+        jnp.where(tail, normal_tail_ratio(x), ndtr(x)),
+        jnp.where(tail, -0.5 * (x * x + LOG_2PI), 0),
+    )
+
+
 @jax.custom_jvp
 def log_ndtr(x: jax.Array) -> jax.Array:
     """log Phi(x). JAX's own is several times slower, and its second derivative drifts."""
-    tail = x < normal_tail()
-    scaled = jnp.where(tail, normal_tail_ratio(x), ndtr(x))
-    return jnp.log(scaled) - jnp.where(tail, 0.5 * (x * x + LOG_2PI), 0)
+    scaled, log_scale = scaled_ndtr(x)
+    return jnp.log(scaled) + log_scale
 
 
 @log_ndtr.defjvp

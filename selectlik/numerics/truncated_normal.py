@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 
 from selectlik.numerics.precision import by_precision
-from selectlik.numerics.special import LOG_2PI, log1mexp, log_add_exp, log_ndtr
+from selectlik.numerics.special import LOG_2PI, log1mexp, log_add_exp, log_ndtr, scaled_ndtr
 
 #: Below this log probability, the probability itself would underflow.
 _UNDERFLOW = -600.0
@@ -31,8 +31,9 @@ def _density_over(x: jax.Array, log_divisor: jax.Array) -> jax.Array:
 def log_between(lower: jax.Array, upper: jax.Array) -> jax.Array:
     """log(Phi(upper) - Phi(lower)), taken in the tail where the difference does not cancel."""
     right = lower + upper > 0
-    larger = log_ndtr(jnp.where(right, -lower, upper))
-    return larger + log1mexp(log_ndtr(jnp.where(right, -upper, lower)) - larger)
+    larger, log_scale = scaled_ndtr(jnp.where(right, -lower, upper))
+    smaller, own_scale = scaled_ndtr(jnp.where(right, -upper, lower))
+    return jnp.log(larger - smaller * jnp.exp(own_scale - log_scale)) + log_scale
 
 
 @log_between.defjvp
