@@ -17,7 +17,9 @@ def compile_ahead(program: Any, *arguments: Any) -> None:
     leaves, structure = jax.tree.flatten(arguments)
     # JAX files a program under these settings, which each thread has to itself.
     x64, device = jax.enable_x64.value, jax.default_device.value
-    kinds = tuple((np.shape(each), each.dtype) if hasattr(each, "dtype") else each for each in leaves)
+    kinds = tuple(
+        (np.shape(each), each.dtype) if hasattr(each, "dtype") else each for each in leaves
+    )
     claim = _claim(program, structure, kinds, x64, device)
     if not claim.acquire(blocking=False):
         return

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from selectlik.marginalization.laws import DiscreteLaw, Opaque, Table
-from selectlik.numerics.special import impossible, log_add_exp, log_sum_exp
+from selectlik.numerics.special import impossible, log_sum_exp
 
 MOST_ENUMERATED = 1 << 16
 
@@ -58,7 +58,9 @@ def by_recursion(law: DiscreteLaw, table: jax.Array) -> jax.Array:
     if law.window == 0:
         return table[0].sum(0)
     table = _allowed(law, table)
-    return _total(table[:, 0], 0).sum(0) if law.window == 1 else _total(_forward(law, table)[0], 0)
+    if law.window == 1:
+        return log_sum_exp(table[:, 0]).sum(0)
+    return log_sum_exp(_forward(law, table)[0])
 
 
 def _allowed(law: DiscreteLaw, table: jax.Array) -> jax.Array:
@@ -79,17 +81,9 @@ def _forward(law: DiscreteLaw, table: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     def step(forward: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
         paths = (forward + terms).reshape(histories, levels, -1)
-        return _total(paths, 1), paths
+        return log_sum_exp(paths, 1), paths
 
     return jax.lax.scan(step, start, jnp.moveaxis(table, 2, 0))
-
-
-def _total(terms: jax.Array, axis: int) -> jax.Array:
-    return (
-        log_add_exp(*jnp.unstack(terms, axis=axis))
-        if terms.shape[axis] == 2
-        else log_sum_exp(terms, axis)
-    )
 
 
 def by_enumeration(law: DiscreteLaw, table: jax.Array | None, functions: list[Opaque]) -> jax.Array:

@@ -37,7 +37,7 @@ def transport_for(factors: Intervals, law: GaussianLaw) -> Transport:
         else:
             latents = law.mean[:, None] + root @ z
             chances = log_chances(factors, law.leaves.means(latents), law.leaves.variances[:, None])
-            log_weights = (chances[0] if len(chances) == 1 else log_sum_exp(chances)).sum(0)
+            log_weights = log_sum_exp(chances).sum(0)
         others = factors.others
         return latents, log_weights if others is None else log_weights + others.log_value(latents)
 

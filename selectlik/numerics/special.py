@@ -1,5 +1,6 @@
 """Special functions that stay accurate, with their derivatives, far into the tails."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from selectlik.numerics.precision import by_precision
 
 LOG_2PI = math.log(2 * math.pi)
+#: A sum of no more terms is written out, because a reduction does not fuse with its neighbours.
+_FEW_TERMS = 4
 _TAIL_SERIES = [(-1.0) ** k * math.prod(range(1, 2 * k + 2, 2)) for k in range(9)]
 
 
@@ -129,6 +132,12 @@ def _log_add_exp_jvp(primals: tuple[jax.Array, jax.Array], tangents: tuple) -> t
 
 def log_sum_exp(values: jax.Array, axis: int = 0) -> jax.Array:
     """For finite values; impossible() stands in for -inf, whose gradient is NaN."""
+    if values.shape[axis] <= _FEW_TERMS:
+        terms = jnp.unstack(values, axis=axis)
+        if len(terms) <= 2:
+            return functools.reduce(log_add_exp, terms)
+        top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, terms))
+        return jnp.log(sum(jnp.exp(each - top) for each in terms)) + top
     top = jax.lax.stop_gradient(values.max(axis, keepdims=True))
     return jnp.log(jnp.exp(values - top).sum(axis)) + top.squeeze(axis)
 
