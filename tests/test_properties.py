@@ -75,10 +75,10 @@ def check(subject, seed, sizes):
     fit, other = attempt(subject.model, frame), attempt(subject.model, twin)
     for each in filter(None, (fit, other)):
         assert_honest(each)
-    # Data with no regular maximum may be refused in one guise, and get a problem in another.
+    assert (fit is None) == (other is None), (fit, other)
     assert is_regular(fit) == is_regular(other), (fit, other)
     if is_regular(fit):
-        assert bool(fit.problems) == bool(other.problems), (fit, other)
+        assert list(fit.problems) == list(other.problems), (fit, other)
         assert_is_the_oracles_maximum(fit, lambda params: subject.loglik(frame, params), rng)
         assert_same(fit, other, units, subject.densities(frame) if subject.densities else 0)
     return is_regular(fit)
@@ -102,22 +102,9 @@ def test_a_few_random_models(kind):
     sweep(kind, 0, data_sets=5, sizes=[60])
 
 
-KNOWN_FAULTS = {
-    ("counts", 1): pytest.mark.xfail(
-        raises=AssertionError, reason="Row order decides whether a lower second maximum is found."
-    )
-}
-
-
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("kind", "number"),
-    [
-        pytest.param(kind, number, marks=KNOWN_FAULTS.get((kind, number), ()))
-        for kind in KINDS
-        for number in range(1, 5)
-    ],
-)
+@pytest.mark.parametrize("number", range(1, 5))
+@pytest.mark.parametrize("kind", KINDS)
 def test_many_random_models(kind, number):
     sweep(kind, number, data_sets=20, sizes=[3, 8, 25, 60, 60, 120])
 

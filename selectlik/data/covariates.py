@@ -98,6 +98,12 @@ class Covariates:
             self.columns[name] = self._read(name)
         return self.columns[name]
 
+    @property
+    def grids(self) -> list[np.ndarray]:
+        """The columns that have been read, and what else the panel says of each participant."""
+        weights = [] if self.panel.weights is None else [self.panel.weights]
+        return [self.panel.due, *weights, *(each.values for each in self.columns.values())]
+
     def with_columns(self, columns: Mapping[str, Column]) -> "Covariates":
         return replace(self, columns={**self.columns, **columns})
 

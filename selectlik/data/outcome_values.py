@@ -85,13 +85,25 @@ class OutcomeValues:
 
     @cached_property
     def filled(self) -> np.ndarray:
-        """With plausible stand-ins for unseen values. They set units and never enter a result."""
+        """With one possible value in every unseen cell: the mean or, if discrete, the lowest."""
         if not self.discrete:
             return np.where(self.seen, self.values, self.values.sum() / max(self.seen.sum(), 1))
+        return np.where(self.seen, self.values, self.levels.numbers[0] if self.levels else 0)
+
+    def dealt(self, order: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """With discrete values that vary in the unseen cells, handed out in that order."""
         pool = self.levels.numbers if self.levels else np.append(self.values[self.seen], [0, 1, 2])
-        filled = self.values.copy()
-        filled[~self.seen] = np.random.default_rng(0).choice(pool, np.count_nonzero(~self.seen))
-        return filled
+        pool, values = np.sort(pool), self.values.copy()
+        for row, seen in zip(values, self.seen, strict=True):
+            members = order[~seen[order]]
+            row[members] = rng.choice(pool, len(members))
+        return values
+
+    @property
+    def grids(self) -> list[np.ndarray]:
+        """All that is recorded of the participants."""
+        bounds = [self.coarse.lower, self.coarse.upper] if self.coarse else []
+        return [self.seen, self.filled, *bounds]
 
     @property
     def is_whole(self) -> bool:

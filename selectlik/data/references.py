@@ -1,13 +1,14 @@
 """The outcome inside a formula: y, lag(y), diff(y), last(y), lag(missed) and random(term)."""
 
 import ast
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from selectlik.data import expressions
+from selectlik.data.content_order import content_order
 from selectlik.data.covariates import Column, Covariates
 from selectlik.data.expressions import Expression
 from selectlik.data.formulas import Term, terms_of
@@ -29,6 +30,13 @@ class History:
     values: np.ndarray
     seen: np.ndarray
     effects: Mapping[str, np.ndarray]
+    #: Whether unseen values and effects still await `ReferringFormula.standing_in`.
+    incomplete: bool = False
+
+    @classmethod
+    def recorded(cls, outcomes: OutcomeValues, effect_names: Collection[str] = ()) -> "History":
+        effects = dict.fromkeys(effect_names, np.zeros(outcomes.seen.shape[1]))
+        return cls(outcomes, outcomes.filled, outcomes.seen, effects, incomplete=True)
 
     @property
     def exact(self) -> np.ndarray:
@@ -142,6 +150,43 @@ class ReferringFormula:
 
     def used_by(self, factor: Expression) -> list[Reference]:
         return [self.references[name] for name in factor.variables if name in self.references]
+
+    def standing_in(
+        self,
+        covariates: Covariates,
+        history: History,
+        needed: np.ndarray,
+        others: Iterable[str | None],
+    ) -> History:
+        """With random stand-ins for effects and unseen discrete values, so that their columns vary.
+
+        They set units and decide which columns are aliased. So they are dealt by all that the
+        design is made from, and the order of participants cannot change it. `others` are the
+        columns that it uses beside the formula's.
+        """
+        outcomes, references = history.outcomes, self.references.values()
+        discrete = outcomes.discrete and any(each.unseen_lags for each in references)
+        discrete = discrete and not outcomes.seen.all()
+        if not (history.incomplete and (discrete or any(each.effect for each in references))):
+            return history
+        variables = (name for factor in self.factors for name in factor.variables)
+        names = [*variables, *others, *(each.initial for each in references)]
+        columns = [
+            covariates[name].values
+            for name in dict.fromkeys(names)
+            if isinstance(name, str)
+            and name not in self.references
+            and name in covariates.panel.frame
+        ]
+        order = content_order([needed, *outcomes.grids, *columns], needed.shape[1])
+        rng, effects = np.random.default_rng(0), np.empty((len(history.effects), len(order)))
+        effects[:, order] = rng.normal(size=effects.shape)
+        return replace(
+            history,
+            values=outcomes.dealt(order, rng) if discrete else history.values,
+            effects=dict(zip(history.effects, effects, strict=True)),
+            incomplete=False,
+        )
 
     def resolve(self, covariates: Covariates, history: History, needed: np.ndarray) -> Covariates:
         """The covariates, with a column for each reference that the terms use."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from selectlik.data.bounds import Scale
 from selectlik.data.codes import check_outcome
+from selectlik.data.content_order import content_order
 from selectlik.data.covariates import Covariates
 from selectlik.data.limits import check_parameters
 from selectlik.data.outcome_values import OutcomeValues
@@ -62,6 +63,13 @@ class BoundModel:
     def people(self) -> int:
         """In the whole cohort, weights included."""
         return (self.pieces or self.panel).people
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The participants by content, for a sample that ids and rows have no say in."""
+        window = self.window.grids if self.window else []
+        grids = [*self.outcomes.grids, *window, *self.covariates.grids]
+        return content_order(grids, self.count)
 
     @property
     def census(self) -> Census:
@@ -125,9 +133,8 @@ class BoundModel:
 
     def on(self, covariates: Covariates, outcomes: OutcomeValues) -> "BoundModel":
         """The same parameters for other participants or outcomes."""
-        response = bind_response(
-            self.model, covariates, _stand_ins(outcomes, self.outcome.effect_names), self.response
-        )
+        history = History.recorded(outcomes, self.outcome.effect_names)
+        response = bind_response(self.model, covariates, history, self.response)
         outcome = self.outcome.on(covariates, _needed(self.model, outcomes, response))
         return BoundModel(self.model, covariates, outcomes, outcome, response, self.scale)
 
@@ -173,13 +180,6 @@ def bind_response(
     return model.mechanism.bind(covariates, model.outcome.variable, history, like)
 
 
-def _stand_ins(outcomes: OutcomeValues, effect_names: list[str]) -> History:
-    effects = np.random.default_rng(0).normal(size=(len(effect_names), outcomes.seen.shape[1]))
-    return History(
-        outcomes, outcomes.filled, outcomes.seen, dict(zip(effect_names, effects, strict=True))
-    )
-
-
 def _needed(
     model: SelectionModel, outcomes: OutcomeValues, response: BoundResponse | None
 ) -> np.ndarray:
@@ -210,7 +210,7 @@ def bind(model: SelectionModel, data: Any, sampling: Sampling | None = None) -> 
     if name in panel.frame and getattr(model.outcome, "levels", None) is None:
         check_outcome(panel, name, outcomes.exact, outcomes.levels is not None)
     covariates = read_covariates(model, panel, outcomes.seen)
-    history = _stand_ins(outcomes, model.outcome.effect_names(covariates, outcomes))
+    history = History.recorded(outcomes, model.outcome.effect_names(covariates, outcomes))
     response = bind_response(model, covariates, history, None)
     needed = _needed(model, outcomes, response)
     outcome = model.outcome.bind(covariates, outcomes, needed, model.treatment)

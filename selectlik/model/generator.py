@@ -174,6 +174,7 @@ def as_recorded(
 def predicted_never_seen(bound: BoundModel, theta: np.ndarray) -> float:
     """How many would miss every visit, by simulation. NaN if covariates to say so are lacking."""
     try:
+        bound = bound.select(bound.order)
         generator, draws = Generator.of(bound, theta), int(np.clip(20_000 // bound.count, 1, 20))
         patterns = (generator.draw(jax.random.key(k)).seen for k in range(draws))
         return float(

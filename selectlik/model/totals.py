@@ -140,8 +140,10 @@ class Totals:
         # A pilot is a sample already, so a small one is taken whole.
         chosen = np.full(bound.count, bound.count <= 2 * size)
         if not chosen.all():
-            chosen[np.random.default_rng(0).choice(bound.count, size, replace=False)] = True
-        chosen[[group.members[0] for _, group in self._groups()]] = True
+            chosen[bound.order[np.random.default_rng(0).choice(bound.count, size, False)]] = True
+        for _, group in self._groups():
+            if not chosen[group.members].any():
+                chosen[bound.order[np.isin(bound.order, group.members).argmax()]] = True
         capacities = None
         if not (bound.pieces or machine().accelerator) and isinstance(self.cohort, Total):
             capacities = [part.blocks.capacity for part in self.cohort.parts]

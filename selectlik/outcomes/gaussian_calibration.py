@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from selectlik.data.content_order import content_order
 from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.regression import Regression
 from selectlik.errors import SelectlikError, listing
@@ -135,6 +136,10 @@ class GaussianCalibration:
         """Pairwise correlations of the residuals, shrunk until safely positive definite."""
         visits, count = self.outcomes.seen.shape
         members = np.arange(0, count, -(-count // _SAMPLE))
+        if count > _SAMPLE and self.outcome.form.sources > 1:
+            # Here the start can choose among maxima, so the order of participants must not.
+            grids = *self.outcomes.grids, *self.outcome.covariates.grids
+            members = content_order(grids, count)[members]
         design, seen = self.outcome.design, self.outcomes.seen[:, members] * 1.0
         means = [design.predict(self._solution[0], t, members) for t in range(visits)]
         residuals = (self.outcomes.values[:, members] - means) * seen / self._spreads[:, None]

@@ -3,7 +3,7 @@
 With no baseline, a transition model lacks its lags at the first visits. Each is then a segment.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,18 +46,21 @@ class Segment:
         needed = needed & self.visits[:, None]
         if not needed.any():
             needed = np.broadcast_to(self.visits[:, None], needed.shape)
-        resolved = _resolve(self.formula, covariates, outcomes, needed)
+        resolved = _resolve(self.formula, covariates, outcomes, needed, self.coding.variables)
         return replace(self, filled=self.coding.design(resolved, needed))
 
 
 def _resolve(
-    formula: ReferringFormula, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray
+    formula: ReferringFormula,
+    covariates: Covariates,
+    outcomes: OutcomeValues,
+    needed: np.ndarray,
+    others: Iterable[str | None],
 ) -> Covariates:
     if not formula.references:
         return covariates
-    return formula.resolve(
-        covariates, History(outcomes, outcomes.filled, outcomes.seen, {}), needed
-    )
+    history = formula.standing_in(covariates, History.recorded(outcomes), needed, others)
+    return formula.resolve(covariates, history, needed)
 
 
 def segments_of(
@@ -74,7 +77,7 @@ def segments_of(
     segments = []
     for tag, visits, own in [*plans, ("", places >= early, formula)]:
         if (cells := needed & visits[:, None]).any():
-            resolved = _resolve(own, covariates, outcomes, cells)
+            resolved = _resolve(own, covariates, outcomes, cells, [by])
             coded = code(own.terms, resolved, cells, visits, by=by)
             segments.append(Segment(tag, visits, own, *coded))
     return tuple(segments)

@@ -55,12 +55,16 @@ class EventRegression:
         history: History,
         events: Events,
     ) -> "EventRegression":
+        history = formula.standing_in(covariates, history, events.at_risk, [by])
         resolved = formula.resolve(covariates, history, events.at_risk)
         coding, design = code(formula.terms, resolved, events.at_risk, events.modelled, by=by)
         return cls(component, formula, link, covariates, history, events, coding, design)
 
     def on(self, covariates: Covariates, history: History, events: Events) -> "EventRegression":
         """The same coefficients for other participants, outcomes or events."""
+        history = self.formula.standing_in(
+            covariates, history, events.at_risk, self.coding.variables
+        )
         resolved = self.formula.resolve(covariates, history, events.at_risk)
         design = self.coding.design(resolved, events.at_risk)
         return replace(self, covariates=covariates, history=history, events=events, design=design)
@@ -175,20 +179,20 @@ class EventRegression:
         moves the index by the link's own spread. `spread` is a continuous outcome's SD.
         """
         visits, members = np.nonzero(self.integrated)
-        sample = slice(None, None, 1 + len(members) // 20_000)
-        visits, members = visits[sample], members[sample]
-        rest = self.design.without(self.latent_factors)
-        features, scales = rest.cells(visits, members), {}
-        for column, pieces in enumerate(self.design.columns):
-            moves = features[rest.feature_of[column]] * rest.visit_part[visits, column]
-            latent = [piece for piece in pieces if piece.factor in self.latent_factors]
+        design, scales = self.design, {}
+        for column, pieces in enumerate(design.columns):
+            if not (latent := [each for each in pieces if each.factor in self.latent_factors]):
+                continue
+            moves = np.ones(len(members))
+            for piece in (piece for piece in pieces if piece not in latent):
+                moves *= np.broadcast_to(design.grids[piece], design.shape)[visits, members]
             for piece in latent:
                 if effect := self.latent_factors[piece.factor][0].effect:
                     moves = moves * effect_spreads[effect]
                 elif self.history.outcomes.discrete:
-                    moves = moves * self.design.grids[piece][self.events.at_risk].std()
+                    moves = moves * design.grids[piece][self.events.at_risk].std()
                 else:
                     moves = moves * spread
-            if latent and (count := np.count_nonzero(moves)):
+            if count := np.count_nonzero(moves):
                 scales[column] = self.link.spread / np.sqrt((moves**2).sum() / count)
         return scales
