@@ -17,6 +17,7 @@ from selectlik.inference.hardware import Hardware
 from selectlik.inference.priors import Priors
 from selectlik.inference.result import Fit
 from selectlik.inference.satterthwaite import variance_moves
+from selectlik.inference.skewness import skewed_outcome
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Surface
 from selectlik.inference.uncertainty import Uncertainty
@@ -142,6 +143,7 @@ def assemble(setup: Setup, findings: Findings, method: Method, simulates: bool =
     doubts = {
         "no_exclusion": no_exclusion(bound, setup.fixed),
         "design_ignored": design_ignored(bound, setup.informative, estimates, errors),
+        "skewed_outcome": skewed_outcome(bound, point.theta) if setup.dependence else None,
     }
     return Fit(
         params=pd.Series(estimates, names),

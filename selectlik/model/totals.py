@@ -139,11 +139,16 @@ class Totals:
         bound = self.bound
         # A pilot is a sample already, so a small one is taken whole.
         chosen = np.full(bound.count, bound.count <= 2 * size)
+        if chosen.all() or not (bound.dependence or len(bound.starts) > 1):
+            order = np.arange(bound.count)
+        else:
+            # The sample decides which maxima are found, so ids and rows must not decide the sample.
+            order = bound.order
         if not chosen.all():
-            chosen[bound.order[np.random.default_rng(0).choice(bound.count, size, False)]] = True
+            chosen[order[np.random.default_rng(0).choice(bound.count, size, replace=False)]] = True
         for _, group in self._groups():
             if not chosen[group.members].any():
-                chosen[bound.order[np.isin(bound.order, group.members).argmax()]] = True
+                chosen[order[np.isin(order, group.members).argmax()]] = True
         capacities = None
         if not (bound.pieces or machine().accelerator) and isinstance(self.cohort, Total):
             capacities = [part.blocks.capacity for part in self.cohort.parts]
