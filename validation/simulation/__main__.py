@@ -12,12 +12,10 @@ from validation.simulation.designs import DESIGNS
 from validation.simulation.figures import figures
 from validation.simulation.replicates import run
 
-REPLICATES = 1000
 
-
-def _run_and_keep(name: str, replicates: int, folder: Path) -> pd.DataFrame:
+def _run_and_keep(name: str, replicates: int | None, folder: Path) -> pd.DataFrame:
     started = time.process_time()
-    rows = run(DESIGNS[name], replicates)
+    rows = run(DESIGNS[name], replicates or DESIGNS[name].replicates)
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_csv(folder / f"{name}.csv", index=False)
     print(f"{name}: {time.process_time() - started:.0f} s of CPU", file=sys.stderr)
@@ -30,13 +28,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", choices=DESIGNS, help="these designs, likewise")
     parser.add_argument("--out", type=Path, default="results/simulation", help="for every estimate")
     options = parser.parse_args(arguments)
-    replicates = REPLICATES if options.replicates is None else options.replicates
-    if replicates < 2:
+    replicates = options.replicates
+    if replicates is not None and replicates < 2:
         parser.error("--replicates must be at least 2")
     names = options.only or DESIGNS
     text = figures({name: _run_and_keep(name, replicates, options.out) for name in names})
     print(text)
-    if options.replicates is None and options.only is None:
+    if replicates is None and options.only is None:
         publish(DOCS / "simulation.md", text)
 
 

@@ -24,18 +24,30 @@ def _after_dropout(rng: Generator, y: np.ndarray, log_odds: np.ndarray) -> np.nd
     return np.column_stack([y[:, 0], np.where(gone, np.nan, y[:, 1:])])
 
 
-def _trial(rng: Generator, shocks: np.ndarray, previous: float, current: float) -> pd.DataFrame:
+def _complete_trial(rng: Generator, shocks: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """At visit 4 the control arm's mean is 0 and the effect is -0.5."""
     base, arm = rng.normal(size=PARTICIPANTS), rng.integers(2, size=PARTICIPANTS)
     sd = np.array([1.0, 1.1, 1.2, 1.3])
     root = np.linalg.cholesky(np.outer(sd, sd) * 0.6 ** abs(VISITS - VISITS[:, None]))
     y = 0.5 * base[:, None] - 0.5 * np.outer(arm, VISITS / 4) + shocks @ root.T
+    return y, {"base": base, "arm": arm}
+
+
+def _trial(rng: Generator, shocks: np.ndarray, previous: float, current: float) -> pd.DataFrame:
+    y, covariates = _complete_trial(rng, shocks)
     log_odds = -2 + previous * y[:, :-1] + current * y[:, 1:]
-    return long_frame(_after_dropout(rng, y, log_odds), base=base, arm=arm)
+    return long_frame(_after_dropout(rng, y, log_odds), **covariates)
 
 
 def dropout(rng: Generator) -> pd.DataFrame:
     return _trial(rng, rng.normal(size=(PARTICIPANTS, 4)), previous=-0.3, current=0.8)
+
+
+def gaussian_gaps(rng: Generator) -> pd.DataFrame:
+    """Everybody is seen at the first visit, and may miss any of the others and return."""
+    y, covariates = _complete_trial(rng, rng.normal(size=(PARTICIPANTS, 4)))
+    missed = _happens(rng, -1.5 + 0.6 * y) & (VISITS > 1)
+    return long_frame(np.where(missed, np.nan, y), **covariates)
 
 
 def skewed(rng: Generator) -> pd.DataFrame:

@@ -40,6 +40,7 @@ class Design:
     analyses: Mapping[str, Analysis]
     estimands: tuple[Estimand, ...]
     right_model: bool = True
+    replicates: int = 1000
 
 
 def parameter(name: str, truth: float) -> Estimand:
@@ -88,7 +89,8 @@ def average_effect(fit: sl.Fit) -> pd.Series:
     return sl.contrast(fit, "treated").iloc[0]
 
 
-TRIAL = repeated(sl.Gaussian("y ~ (base + arm) * C(visit)"), sl.Dropout("~ lag(y) + y"))
+MEANS = sl.Gaussian("y ~ (base + arm) * C(visit)")
+TRIAL = repeated(MEANS, sl.Dropout("~ lag(y) + y"))
 LAST_VISIT = (
     Estimand("Effect at visit 4", -0.5, lambda f: sl.contrast(f, "arm", at={"visit": 4}).iloc[0]),
     Estimand("Control mean at visit 4", 0, lambda f: sl.means(f, "arm", at={"visit": 4}).iloc[0]),
@@ -108,6 +110,14 @@ DESIGNS = {
         cohorts.dropout,
         TRIAL,
         (*LAST_VISIT, parameter("response:y", 0.8)),
+        replicates=4000,
+    ),
+    "gaussian_gaps": Design(
+        "Gaps in a normal outcome",
+        10,
+        cohorts.gaussian_gaps,
+        repeated(MEANS, sl.Nonresponse("~ y")),
+        (*LAST_VISIT, parameter("response:y", 0.6)),
     ),
     "binary_gaps": Design(
         "Gaps in a binary outcome",
@@ -130,6 +140,7 @@ DESIGNS = {
             parameter("outcome:Intercept", 1),
             parameter("response:rho", 0.5),
         ),
+        replicates=4000,
     ),
     "treatment_choice": Design(
         "Treatment choice",
