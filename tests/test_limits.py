@@ -72,6 +72,24 @@ def test_an_id_as_a_factor(selection, message):
         bind(selection, LARGE)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        "C(id + 0)",
+        "I(C(id))",
+        "C(id + 0 * visit, Sum)",
+        "name",
+        "I(name)",
+        "np.where(arm > 1, 'none', name)",
+        f"C(arm, levels={list(range(1999))})",
+    ],
+    ids=lambda text: text[:24],
+)
+def test_an_id_is_a_factor_however_it_is_written(term):
+    with pytest.raises(sl.SelectlikError, match="a level for each participant: it has 1,999"):
+        bind(model(f"y ~ {term}"), LARGE.assign(name="p" + LARGE["id"].astype(str)))
+
+
 def test_a_wide_design_on_many_rows():
     frame = trial(40_000).assign(site=lambda own: own["id"] % 1999, x=lambda own: own.index % 1999)
     with pytest.raises(sl.SelectlikError, match="values and the limit is 200,000,000"):

@@ -63,8 +63,9 @@ class _Cells:
 
     def codings(self) -> list[tuple[Encoder, np.ndarray]]:
         """The full coding and, if the factor spans the intercept, the reduced one."""
-        self._check_levels()
-        full, encoded = learn(self.expression, self.table, reduced=False)
+        self._refuse_numbers_as_text()
+        participants = self.where.shape[1] if self.where.shape[1] > 1 else None
+        full, encoded = learn(self.expression, self.table, False, participants)
         if full.categorical and len(encoded) == 1 and self.where.shape[1] > 1:
             raise TooLittleVariation(
                 f"The factor {self.expression.text} has only one level in the data. "
@@ -76,11 +77,9 @@ class _Cells:
                 return [(full, encoded), (reduced, fewer)]
         return [(full, encoded)]
 
-    def _check_levels(self) -> None:
-        """Refuse a factor that is a mistake before its columns are built."""
+    def _refuse_numbers_as_text(self) -> None:
         text, first = self.expression.text, self.table["v0"]
-        bare = self.expression.is_variable and isinstance(first.dtype, pd.CategoricalDtype)
-        if bare:
+        if self.expression.is_variable and isinstance(first.dtype, pd.CategoricalDtype):
             levels = first.dtype.categories
             numeric = pd.notna(pd.to_numeric(levels, errors="coerce"))
             dressed = levels.astype(str).str.fullmatch(_DRESSED_NUMBER)
@@ -90,12 +89,6 @@ class _Cells:
                     f"{listing(map(repr, levels[~numeric]))}. Correct those (decimals take a "
                     f"point), declare codes with missing=, or write C({text}) if it is a factor."
                 )
-        if bare or self.expression.is_factor:
-            count = first.nunique()
-            limits.check_levels(
-                text, count, self.where.shape[1] if self.where.shape[1] > 1 else None
-            )
-            limits.check_values(text, count, count * self.where.size)
 
 
 @dataclass(frozen=True, eq=False)

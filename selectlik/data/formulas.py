@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from selectlik.errors import SelectlikError
 
 #: A term is a product of factors. The intercept is the empty one.
 Term = tuple[Expression, ...]
+LevelCheck = Callable[[int], None]
 _SMALLER = "Use fewer terms, or interactions of a lower order."
 
 
@@ -163,18 +165,31 @@ class Encoder:
         return np.asarray(_materialise(self.expression, self.spec, table), float).T[self.reduced :]
 
 
-def learn(expression: Expression, table: pd.DataFrame, reduced: bool) -> tuple[Encoder, np.ndarray]:
-    """An encoder and its columns on `table`. A reduced one leaves out what an intercept spans."""
+def learn(
+    expression: Expression, table: pd.DataFrame, reduced: bool, participants: int | None = None
+) -> tuple[Encoder, np.ndarray]:
+    """An encoder and its columns on `table`. A reduced one leaves out what an intercept spans.
+
+    `participants` is their number, if the values differ among them.
+    """
     if expression.is_variable and pd.api.types.is_numeric_dtype(table["v0"]):
         encoder = Encoder(expression, None, reduced)
         return encoder, encoder.encode(table)
-    code = expression.code if expression.is_variable else f"{{{expression.code}}}"
-    matrix = _materialise(expression, f"{int(reduced)} + {code}", table)
+
+    def check_levels(count: int) -> None:
+        limits.check_levels(expression.text, count, participants)
+        limits.check_values(expression.text, count, count * len(table))
+
+    formula = f"{int(reduced)} + {{counted({expression.code})}}"
+    matrix = _materialise(expression, formula, table, check_levels)
     return Encoder(expression, matrix.model_spec, reduced), np.asarray(matrix, float).T[reduced:]
 
 
 def _materialise(
-    expression: Expression, spec: str | formulaic.ModelSpec, table: pd.DataFrame
+    expression: Expression,
+    spec: str | formulaic.ModelSpec,
+    table: pd.DataFrame,
+    check_levels: LevelCheck | None = None,
 ) -> formulaic.ModelMatrix:
     if not (expression.is_factor or set(expression.code) & set("&|~")):
         # Whole numbers would overflow, and the sum of two flags would be their logical or.
@@ -186,7 +201,7 @@ def _materialise(
             return formulaic.model_matrix(
                 spec,
                 table,
-                context={"C": _limited_factor(expression)},
+                context=_context(check_levels),
                 output="numpy",
                 na_action="ignore",
             )
@@ -195,17 +210,22 @@ def _materialise(
         raise SelectlikError(f"Cannot evaluate {expression.text!r}: {reason}") from None
 
 
-def _limited_factor(expression: Expression) -> Any:
-    """C() of a computed value has levels that nothing has counted yet."""
+def _context(check_levels: LevelCheck | None) -> dict[str, Callable]:
+    """Levels are counted after a factor is evaluated, and before it gets a column for each."""
+
+    def counted(values: Any) -> Any:
+        kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
+        is_text = getattr(getattr(values, "dtype", None), "kind", "f") in "OUST"
+        if check_levels and (is_text or kind is formulaic.parser.types.Factor.Kind.CATEGORICAL):
+            check_levels(len(pd.unique(np.asarray(values).ravel())))
+        return values
 
     def factor(values: Any, *arguments: Any, **options: Any) -> Any:
-        if not expression.is_factor:
-            count = len(pd.unique(np.asarray(values).ravel()))
-            limits.check_levels(expression.text, count)
-            limits.check_values(expression.text, count, count * len(values))
+        if check_levels and options.get("levels") is not None:
+            check_levels(len(options["levels"]))
         return TRANSFORMS["C"](values, *arguments, **options)
 
-    return factor
+    return {"counted": counted, "C": factor}
 
 
 @functools.lru_cache(maxsize=256)
