@@ -3,15 +3,16 @@
 import contextlib
 import enum
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from selectlik import analysis
 from selectlik.analysis.sensitivity_result import Sensitivity
 from selectlik.analysis.sources import Source
+from selectlik.cli.config import Config
 from selectlik.cli.job import Job
 from selectlik.cli.runtime import configure_jax, configure_process
 from selectlik.data.files import write_tables
@@ -76,10 +77,8 @@ def fit(
     keep: Keep = False,
 ) -> None:
     """Fit by maximum likelihood. Writes results.json, summary.txt and report.html."""
-    with _reporting(), Job.of(config, data, out, device=device, checkpoint=checkpoint) as job:
-        result = job.config.fitted(job.cohort)
-        job.publish(result, report, keep)
-    _finish(result)
+    job = Job.of(config, data, out, device=device, checkpoint=checkpoint)
+    _run(job, Config.fitted, None, report, keep)
 
 
 @app.command()
@@ -93,12 +92,8 @@ def sensitivity(
     checkpoint: Checkpoint = None,
 ) -> None:
     """Refit over a grid of assumptions. Writes the same as fit, and sensitivity.csv."""
-    with _reporting(), Job.of(config, data, out, device=device, checkpoint=checkpoint) as job:
-        path = job.output(f"sensitivity.{file_format}")
-        result = job.config.varied(job.cohort)
-        write_tables([result.table], path)
-        job.publish(result, report)
-    _finish(result)
+    job = Job.of(config, data, out, device=device, checkpoint=checkpoint)
+    _run(job, Config.varied, f"sensitivity.{file_format}", report)
 
 
 @app.command()
@@ -113,12 +108,8 @@ def sample(
     keep: Keep = False,
 ) -> None:
     """Sample the posterior by NUTS. Writes the same as fit, and draws.csv."""
-    with _reporting(), Job.of(config, data, out, device=device, checkpoint=checkpoint) as job:
-        path = job.output(f"draws.{file_format}")
-        result = job.config.sampled(job.cohort)
-        write_tables([result.to_frame().reset_index()], path)
-        job.publish(result, report, keep)
-    _finish(result)
+    job = Job.of(config, data, out, device=device, checkpoint=checkpoint)
+    _run(job, Config.sampled, f"draws.{file_format}", report, keep)
 
 
 @app.command()
@@ -163,6 +154,26 @@ def simulate(
         frame = simulation.run(job.config.model, job.read())
         write_tables([frame], path)
     typer.echo(f"{path.name} has {len(frame):,} rows.")
+
+
+def _run(
+    opening: contextlib.AbstractContextManager[Job],
+    analyse: Callable[[Config, Any], Any],
+    table: str | None,
+    report: bool,
+    keep: bool = False,
+) -> None:
+    """`table` names the file for a result's grid or draws."""
+    with _reporting(), opening as job:
+        path = job.output(table) if table else None
+        result = analyse(job.config, job.cohort)
+        if path:
+            rows = (
+                result.table if isinstance(result, Sensitivity) else result.to_frame().reset_index()
+            )
+            write_tables([rows], path)
+        job.publish(result, report, keep)
+    _finish(result)
 
 
 def _finish(result: Source | Sensitivity) -> None:
