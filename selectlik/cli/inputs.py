@@ -15,8 +15,9 @@ import pandas as pd
 
 from selectlik.cli.sections import arguments
 from selectlik.data.codes import UndeclaredCode
-from selectlik.data.parquet_files import File, Files
+from selectlik.data.parquet_files import Files
 from selectlik.data.reading import read
+from selectlik.data.reading.parquet import File
 from selectlik.engine.hosts import host_count, together
 from selectlik.errors import SelectlikError, listing
 from selectlik.model import SelectionModel

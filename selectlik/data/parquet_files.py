@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute, parquet
+from pyarrow import compute
 
 from selectlik.data.reading import read
 from selectlik.data.reading.arrow import joined
+from selectlik.data.reading.parquet import File
 from selectlik.data.reading.request import codes_by_column
 from selectlik.engine import hosts
-from selectlik.errors import SelectlikError, listing, require_positive
+from selectlik.errors import SelectlikError, require_positive
 
 PIECE_ROWS = 8_000_000
 _BATCH_ROWS = 1 << 18
@@ -64,36 +65,6 @@ class Files:
         if len({each.resolve() for each in found}) < max(len(found), 1):
             raise SelectlikError("List each file once, and at least one.")
         return found
-
-
-@dataclass(frozen=True)
-class File:
-    path: Path
-    rows: int
-    columns: tuple[str, ...]
-    #: Its size and the time of its last change.
-    stamp: tuple[int, int]
-
-    @classmethod
-    def at(cls, path: Path) -> "File":
-        try:
-            metadata, status = parquet.read_metadata(path), path.stat()
-        except (OSError, pa.ArrowException) as error:
-            raise SelectlikError(f"Cannot read {path} as Parquet: {error}") from None
-        names = tuple(metadata.schema.to_arrow_schema().names)
-        return cls(path.absolute(), metadata.num_rows, names, (status.st_size, status.st_mtime_ns))
-
-    def batches(self, columns: list[str], size: int) -> Iterator[pa.Table]:
-        if File.at(self.path) != self:
-            raise SelectlikError(f"{self.path} has changed since the fit began. Fit again.")
-        if lacking := [name for name in columns if name not in self.columns]:
-            raise SelectlikError(f"{self.path} lacks {listing(map(repr, lacking))}.")
-        try:
-            with parquet.ParquetFile(self.path) as file:
-                for batch in file.iter_batches(size, columns=columns):
-                    yield pa.table(batch).replace_schema_metadata()
-        except (OSError, pa.ArrowException) as error:
-            raise SelectlikError(f"Cannot read {self.path}: {error}") from None
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pyarrow import parquet
 
 from selectlik.data.panel import as_pandas
-from selectlik.data.reading.arrow import joined
 from selectlik.data.reading.cells import Cells
 from selectlik.data.reading.delimited import read_delimited
+from selectlik.data.reading.parquet import read_parquet
 from selectlik.data.reading.request import (
     Found,
     Request,
@@ -27,12 +26,6 @@ from selectlik.data.reading.wide import Sets, find_sets, lengthen, spelt_out, st
 from selectlik.data.reading.workbooks import read_workbook
 from selectlik.errors import SelectlikError, listing, unknown
 
-
-def _read_parquet(path: Path, _: Request) -> Found:
-    # Without pandas' own metadata, an index that was saved comes back as columns.
-    return Found(joined([parquet.read_table(path)]).to_pandas(ignore_metadata=True))
-
-
 _LAYOUT = ("header", "footer", "skip", "decimal", "thousands")
 #: Each format's reader, and the options that only some formats have.
 _FORMATS: dict[str, tuple[Callable[[Path, Request], Found], tuple[str, ...]]] = {
@@ -40,7 +33,7 @@ _FORMATS: dict[str, tuple[Callable[[Path, Request], Found], tuple[str, ...]]] = 
         (".csv", ".tsv", ".txt"), (read_delimited, (*_LAYOUT, "separator", "encoding"))
     ),
     **dict.fromkeys((".xlsx", ".xlsm"), (read_workbook, (*_LAYOUT, "sheet"))),
-    ".parquet": (_read_parquet, ()),
+    ".parquet": (read_parquet, ()),
     **dict.fromkeys(READERS, (read_statistical, ("encoding",))),
 }
 
