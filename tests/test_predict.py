@@ -96,6 +96,25 @@ def test_overlap_finds_rows_with_no_counterpart():
     ]
 
 
+@pytest.mark.parametrize("kind", ["sampling_weights", "freq_weights"])
+def test_rows_of_weight_zero_keep_their_place(kind):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=60), "y": rng.normal(size=60)}, [7] * 60)
+    frame = frame.assign(w=np.arange(60) % 3, site=np.arange(60) % 3)
+    line = np.polyfit(frame["x"], frame["y"], 1, w=np.sqrt(frame["w"]))
+    fit = sl.fit(sl.SelectionModel(LINE, sl.Ignorable()), frame, **{kind: "w"})
+    np.testing.assert_allclose(
+        sl.predict(fit)["population"], np.polyval(line, frame["x"]), atol=1e-6
+    )
+
+    by_site = sl.SelectionModel(sl.Gaussian("y ~ C(site)"), sl.Ignorable())
+    with pytest.warns(sl.SelectlikWarning, match="Rows of weight 0 are left empty"):
+        found = sl.predict(sl.fit(by_site, frame, **{kind: "w"}))
+    means = frame.groupby("site")["y"].transform("mean").where(frame["w"] > 0)
+    np.testing.assert_allclose(found["population"], means, atol=1e-6)
+    assert found.index.equals(frame.index)
+
+
 def test_counts_are_summed_and_unknown_rows_have_no_propensity():
     frame = pd.DataFrame({"x": np.arange(60) % 3, "y": np.arange(60) % 4})
     held = {"outcome:Intercept": 0, "outcome:x": 0.5}

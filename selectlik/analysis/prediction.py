@@ -1,5 +1,6 @@
 """Predictions for rows of data, and how well the observed and the missing overlap."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from selectlik.analysis.propensity import Predicted, Predictor
 from selectlik.analysis.sources import Source, require_source, spaced_draws
 from selectlik.data.bounds import Limits
 from selectlik.data.covariates import Covariates
-from selectlik.errors import SelectlikError, require_positive, require_seed
+from selectlik.errors import SelectlikError, SelectlikWarning, require_positive, require_seed
 from selectlik.inference.result import Fit
 from selectlik.model.binding import BoundModel
 from selectlik.model.cell_means import reported_levels
@@ -38,11 +39,24 @@ def predict(
     `in_overlap`, the range that both the observed and the missing of the fitted data cover.
 
     Args:
-        data: New rows, which need no outcomes. By default, the fitted ones.
+        data: New rows, which need no outcomes. By default, the fitted table's.
         draws: For each participant, where the averages have to be simulated.
         seed: Of that simulation.
     """
     fitted = _predicted(fit, None, draws, seed)
+    if data is not None or fit.bound.panel.source is None:
+        return _table(fit, fitted, data, draws, seed)
+    whole, kept = fit.bound.panel.source
+    try:
+        return _table(fit, fitted, whole, draws, seed)
+    except SelectlikError as error:
+        # They were no part of the fit, so they may have levels or gaps that it knows nothing of.
+        warnings.warn(f"Rows of weight 0 are left empty. {error}", SelectlikWarning, stacklevel=3)
+    table = _table(fit, fitted, None, draws, seed).set_axis(np.flatnonzero(kept))
+    return table.reindex(range(len(whole))).set_axis(whole.index)
+
+
+def _table(fit: Source, fitted: Predicted, data: Any, draws: int | None, seed: int) -> pd.DataFrame:
     bound, covariates = fit.bound, fit.bound.covariates
     if data is not None:
         panel = arrange_like(bound, data)

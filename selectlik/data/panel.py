@@ -36,6 +36,8 @@ class Panel:
     #: How many people in the sample each participant stands for, if not one.
     frequencies: np.ndarray | None = None
     frequency_column: str | None = None
+    #: If rows of weight 0 were left out, the table that had them, and which of its rows are here.
+    source: tuple[pd.DataFrame, np.ndarray] | None = None
 
     def series(self, name: str) -> pd.Series:
         return _series(self.frame, name)

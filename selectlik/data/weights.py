@@ -24,14 +24,16 @@ def read_amounts(panel: Panel, name: str, meaning: str) -> np.ndarray:
     return amounts
 
 
-def arrange_weighted(
+def weighted_panel(
     arrange: Callable[[Any], Panel],
     data: Any,
     freq_weights: str | None,
-    sampling_weights: str | None,
-) -> Panel:
-    """Sampling weights are scaled to a mean of 1, so that their unit cannot matter."""
-    require_names(freq_weights=freq_weights, sampling_weights=sampling_weights)
+    sampling_weights: str | None = None,
+) -> Panel | None:
+    """Without those of weight 0, or None if that is everybody, as it may be in a piece.
+
+    Sampling weights are scaled to a mean of 1, so that their unit cannot matter.
+    """
     panel = arrange(data)
     if freq_weights is None and sampling_weights is None:
         return panel
@@ -41,20 +43,37 @@ def arrange_weighted(
     if sampling_weights is not None:
         weights = weights * read_amounts(panel, sampling_weights, "sampling weight")
     if not weights.any():
-        raise SelectlikError("Every participant has a weight of 0.")
+        return None
     if not weights.all():
         # A weight of 0 is deletion, so such rows must not bring levels or patterns of their own.
-        rows = panel.rows[:, weights > 0]
-        kept = panel.frame.iloc[np.sort(rows[rows >= 0])]
-        return arrange_weighted(arrange, kept, freq_weights, sampling_weights)
-    if frequencies is not None and (frequencies % 1).any():
-        warnings.warn(
-            f"The frequency weights {freq_weights!r} are not whole numbers. Standard errors take "
-            f"the data to hold {frequencies.sum():,.1f} people. If they are survey weights, pass "
-            "them as sampling_weights=.",
-            SelectlikWarning,
-            stacklevel=2,
-        )
+        kept = panel.by_row(np.broadcast_to(weights > 0, panel.rows.shape))
+        rest = weighted_panel(arrange, panel.frame[kept], freq_weights, sampling_weights)
+        return rest and replace(rest, source=(panel.frame, kept))
     people = len(weights) if frequencies is None else frequencies.sum()
     weights = weights * (people / weights.sum())
     return replace(panel, weights=weights, frequencies=frequencies, frequency_column=freq_weights)
+
+
+def nobody_left() -> SelectlikError:
+    return SelectlikError("Every participant has a weight of 0.")
+
+
+def arrange_weighted(
+    arrange: Callable[[Any], Panel],
+    data: Any,
+    freq_weights: str | None,
+    sampling_weights: str | None,
+) -> Panel:
+    """A whole cohort's weighted panel."""
+    require_names(freq_weights=freq_weights, sampling_weights=sampling_weights)
+    if (panel := weighted_panel(arrange, data, freq_weights, sampling_weights)) is None:
+        raise nobody_left()
+    if panel.frequencies is not None and (panel.frequencies % 1).any():
+        warnings.warn(
+            f"The frequency weights {freq_weights!r} are not whole numbers. Standard errors take "
+            f"the data to hold {panel.frequencies.sum():,.1f} people. If they are survey weights, "
+            "pass them as sampling_weights=.",
+            SelectlikWarning,
+            stacklevel=2,
+        )
+    return panel

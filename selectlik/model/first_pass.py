@@ -2,18 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from selectlik.data.panel import Panel
 from selectlik.data.parquet_files import Piece, Share
 from selectlik.data.pilot import hashes_of, pilot_rows
 from selectlik.data.reading.arrow import joined
-from selectlik.data.weights import read_amounts
+from selectlik.data.weights import nobody_left, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, listing
 from selectlik.model.reading import recorded_cells
@@ -38,23 +36,11 @@ def located(piece: Piece) -> Iterator[None]:
         raise SelectlikError(f"In {listing(piece.paths)}{counted}: {error}") from None
 
 
-def arranged(model: SelectionModel, frame: pd.DataFrame, weights: str | None) -> Panel | None:
-    """Without those of weight 0, who in one piece may be everybody."""
-    panel = model.arrange(frame)
-    if weights is None:
-        return panel
-    counts = read_amounts(panel, weights, "frequency weight")
-    if counts.all():
-        return replace(panel, weights=counts, frequencies=counts, frequency_column=weights)
-    rows = panel.rows[:, counts > 0]
-    return arranged(model, frame.iloc[np.sort(rows[rows >= 0])], weights) if rows.size else None
-
-
 def first_pass(model: SelectionModel, share: Share, weights: str | None) -> Survey:
     def surveyed(table: pa.Table, rows: np.ndarray, first_label: int) -> Survey:
         frame = table.to_pandas(split_blocks=True)
         frame.index += first_label
-        if (panel := arranged(model, frame, weights)) is None:
+        if (panel := weighted_panel(model.arrange, frame, weights)) is None:
             return Survey(table[:0], rows[:0], np.zeros(0, np.uint64), 0)
         places = panel.frame.index - first_label
         hashes = hashes_of(pd.Index(rows[places]) if model.id is None else panel.ids)
@@ -71,7 +57,7 @@ def first_pass(model: SelectionModel, share: Share, weights: str | None) -> Surv
     first = int(hosts.gather(np.array(share.rows))[: hosts.host_number()].sum())
     found = hosts.together(lambda: list(own_surveys(first)))
     if not (people := hosts.gather(np.sum([0.0, *(each.people for each in found)])).sum()):
-        raise SelectlikError("Every participant has a weight of 0.")
+        raise nobody_left()
     hashes = np.sort(np.concatenate(hosts.gather_arrays([each.hashes for each in found])))
     if repeats := np.count_nonzero(hashes[1:] == hashes[:-1]):
         raise SelectlikError(

@@ -12,11 +12,12 @@ from selectlik.data.covariates import Covariates
 from selectlik.data.parquet_files import Files, Piece, Share
 from selectlik.data.reading.arrow import joined
 from selectlik.data.sampling import Sampling
+from selectlik.data.weights import weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, TooLittleVariation
 from selectlik.model.binding import BoundModel, bind, needs_whole, require_model
 from selectlik.model.census import Census, added, census_of
-from selectlik.model.first_pass import arranged, first_pass, located
+from selectlik.model.first_pass import first_pass, located
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.selection import SelectionModel, columns_named
 
@@ -101,7 +102,7 @@ class Pieces:
             others = others.filter(~ours.isin(theirs[theirs.isin(ours)]).to_numpy())
         frame = joined([others, piece.table]).to_pandas(split_blocks=True)
         frame.index += piece.first_row - len(others)
-        panel = arranged(model, frame, pilot.panel.frequency_column)
+        panel = weighted_panel(model.arrange, frame, pilot.panel.frequency_column)
         assert panel is not None
         last_rows = panel.frame.index.to_numpy()[panel.rows.max(0)]
         if not len(members := np.flatnonzero(last_rows >= piece.first_row)):
