@@ -161,6 +161,18 @@ def test_a_nonrespondent_in_a_truncated_sample_was_inside_too(x64):
     np.testing.assert_allclose(np.exp(found), [stats.norm.pdf(1), missed], rtol=1e-7)
 
 
+@pytest.mark.parametrize(("used", "unused"), [([5, 10], [1]), ([1, 5], [10]), ([10], [1, 5])])
+def test_the_widths_that_nobody_used_are_named(used, unused):
+    rng, x = np.random.default_rng(0), np.linspace(-2, 2, 3000)
+    widths = rng.choice(used, 3000)
+    y = widths * np.round(rng.normal(40 + 5 * x, 8) / widths)
+    if 10 in unused:
+        # Fewer multiples of 10 than chance gives, so that the estimate is 0 and not just near it.
+        y[:300] += 5 * (y[:300] % 10 == 0)
+    fit = fit_with_problems(one_row("y ~ x", sl.Heaped([1, 5, 10])), pd.DataFrame({"x": x, "y": y}))
+    assert [k for k in (1, 5, 10) if f"probability[{k}]" in fit.problems["boundary"]] == unused
+
+
 def test_heaping_probabilities_are_recovered():
     selection = one_row("y ~ x", sl.Heaped([1, 5, 10]))
     truth = {"outcome:Intercept": 40, "outcome:x": 5, "outcome:sigma": 8}

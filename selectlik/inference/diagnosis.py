@@ -14,7 +14,7 @@ from selectlik.inference.surface import Point
 from selectlik.model.generator import predicted_never_seen
 from selectlik.model.totals import Totals
 from selectlik.numerics.constraints import Increasing, JointCorrelations, spans
-from selectlik.responses import Nonresponse
+from selectlik.responses import Heaped, Nonresponse
 from selectlik.responses.bound_events import BoundEvents
 from selectlik.responses.bound_threshold import BoundThreshold
 
@@ -199,14 +199,18 @@ class Diagnosis:
             if alone[span].any():
                 sentences.append(f"The matrix of {listing(names[span])} is singular.")
                 alone[span] = False
-        if alone.any():
-            values = listing(
-                f"{names[place]} = {natural[place]:.4g}" for place in np.flatnonzero(alone)
-            )
+        edges, stop = (
+            [(names[k], natural[k]) for k in np.flatnonzero(alone)],
+            bound.response_span.stop,
+        )
+        if isinstance(heaping := bound.model.coarsening, Heaped) and alone[stop:].any():
+            edges = edges[: alone[:stop].sum()] + heaping.unused(natural[stop:])
+        if edges:
+            values = listing(f"{name} = {value:.4g}" for name, value in edges)
             sentences.append(f"An estimate is at the edge of its range ({values}).")
         if sentences:
             remedy = "Use a simpler covariance or family, or fewer random effects."
-            if alone[bound.response_span.stop :].any():
+            if alone[stop:].any():
                 remedy = "Leave out the widths that are not needed."
             sentences.append(f"Wald intervals do not hold there. {remedy}")
         if self._saturated.any():

@@ -13,6 +13,8 @@ from selectlik.errors import SelectlikError, in_order, is_number, listing
 
 #: A value this close to a multiple, relative to the width, is one: files round their decimals.
 _SLACK = 1e-6
+#: A probability that runs to 0 has fallen below this when the optimiser stops.
+_UNUSED = 1e-6
 _MOST_WIDTHS = 20
 
 
@@ -273,6 +275,12 @@ class Heaped(Coarsening):
     def names(self) -> tuple[str, ...]:
         """The first width takes the probability that the others leave."""
         return self.labels[1:] if self.probabilities is None else ()
+
+    def unused(self, estimates: np.ndarray) -> list[tuple[str, float]]:
+        """Those that a fit at a boundary has taken to 0. The first width has no parameter."""
+        shares = np.append(max(1 - estimates.sum(), 0), estimates)
+        least = max(shares.min(), _UNUSED)
+        return [own for own in zip(self.labels, shares, strict=True) if own[1] <= least]
 
     @property
     def known_shares(self) -> np.ndarray | None:
