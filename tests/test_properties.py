@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 
 import selectlik as sl
-from tests.cohorts import fit_with_problems
+from selectlik.inference import starts
+from selectlik.inference.surface import Surface
+from selectlik.model.binding import bind
+from selectlik.model.totals import Totals
+from tests.cohorts import fit_with_problems, long_frame, model, trial
 from tests.random_models import KINDS, pick
 
 #: These problems, and a parameter with no estimate, leave no regular maximum to compare.
@@ -107,6 +111,53 @@ def test_a_few_random_models(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_many_random_models(kind, number):
     sweep(kind, number, data_sets=20, sizes=[3, 8, 25, 60, 60, 120])
+
+
+def relabelled(frame, seed):
+    return frame.assign(id=np.random.default_rng(seed).permutation(len(frame))[frame["id"]])
+
+
+def set_up(selection, frame):
+    """What the search goes by, or why there is none."""
+    try:
+        bound = bind(selection, frame)
+        steps = [np.ravel(own @ own.T) for _, own in bound.units()]
+    except sl.SelectlikError as error:
+        return str(error)
+    return pytest.approx([*np.concatenate([*bound.starts, *steps]), *bound.dependence.values()])
+
+
+@pytest.mark.parametrize(
+    ("outcome", "response", "count"),
+    [
+        (sl.Bernoulli("y ~ x + lag(y)", initial=0), sl.Nonresponse("~ x * y"), 4),
+        (sl.Bernoulli("y ~ x * lag(y)", initial=0), sl.Nonresponse("~ y", by="arm"), 40),
+        (sl.Poisson("y ~ x", independent=True), sl.Nonresponse("~ x + center(y)"), 40),
+        (
+            sl.Gaussian("y ~ x", random="~ 1", covariance="ar1"),
+            sl.Nonresponse("~ x:random(1)"),
+            9000,
+        ),
+    ],
+    ids=["tiny", "by", "counts", "effects"],
+)
+def test_a_model_is_set_up_alike_in_any_order_of_participants(outcome, response, count):
+    for rng in map(np.random.default_rng, range(2 if count > 4 else 8)):
+        y = np.where(rng.random((count, 3)) < 0.4, np.nan, rng.integers(2, size=(count, 3)))
+        frame = long_frame(y, x=rng.normal(size=count).round(1), arm=np.arange(count) % 2)
+        first, second = (set_up(model(outcome, response), relabelled(frame, k)) for k in (0, 1))
+        assert first == getattr(second, "expected", second)
+        assert count == 4 or not isinstance(first, str), first
+
+
+def test_the_search_samples_the_same_participants_in_any_order(x64):
+    frame, values = trial(600), []
+    for bound in (bind(model(), relabelled(frame, k)) for k in (0, 1)):
+        total, people = Totals.of(bound, 0).subsample(100)
+        setup = starts.set_up(bound, None, None)
+        values.append(Surface(total, people, setup.chart, 0).probe(setup.start).value)
+    assert people < 110
+    assert values[0] == pytest.approx(values[1], rel=1e-10)
 
 
 @pytest.mark.parametrize("origin", [0, 1e5, 1.7e9])
