@@ -70,13 +70,47 @@ def test_pieces_give_the_same_fit_and_estimands(whole, tmp_path):
     verbs += [sl.predictive, sl.predictive_check, sl.finite_population, sl.plots.means]
     verbs += [lambda own: sl.save(own, tmp_path / "fit"), lambda _: sl.compare(MODEL, files)]
     verbs += [lambda own: sl.means(own, average="emmeans")]
-    verbs += [lambda _: sl.fit(MODEL, files, robust=True)]
     for verb in verbs:
         with pytest.raises(sl.SelectlikError, match="needs the whole cohort"):
             verb(fit)
     cohort()[:10].to_parquet(tmp_path / "0.parquet")
     with pytest.raises(sl.SelectlikError, match="has changed"):
         sl.means(fit)
+
+
+def surveyed():
+    """Clusters and strata that run across the pieces, with weights that differ between them."""
+    frame = cohort()
+    region = frame["id"] % 3
+    return frame.assign(
+        region=region.map(dict(enumerate("xyz"))).astype("category"),
+        village=frame["id"] // 3 % 20,
+        size=2000 + 500 * region,
+        w=frame["id"] % 5 * np.where(frame["arm"] == "DRUG", 30, 10),
+        n=1 + frame["id"] % 2,
+    )
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"sampling_weights": "w", "cluster": "village", "strata": "region"},
+        {"freq_weights": "n", "strata": "region", "fpc": "size"},
+        pytest.param({"robust": True}, marks=pytest.mark.slow),
+        pytest.param({"freq_weights": "n", "sampling_weights": "w"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_a_sampling_design_in_pieces(design, tmp_path):
+    own = model("y ~ base * arm + C(visit)", sl.Ignorable())
+    files = Files(written(surveyed(), tmp_path, [1000, 5001]), piece_rows=2800)
+    fit, whole = (fit_with_problems(own, each, **design) for each in (files, surveyed()))
+    assert fit.bound.pieces and (fit.df, fit.nobs) == (whole.df, whole.nobs)
+    assert fit.llf == pytest.approx(whole.llf, abs=1e-7)
+    assert fit.bound.design.describe() == whole.bound.design.describe()
+    np.testing.assert_allclose(fit.bse, whole.bse, rtol=1e-5)
+    for verb in (sl.means, sl.contrast):
+        pd.testing.assert_frame_equal(verb(fit, "arm"), verb(whole, "arm"), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +226,7 @@ WORKER = """
 import json, os, signal, sys, warnings, selectlik as sl
 from selectlik.engine import hosts
 from selectlik.model.pieces import Pieces
-from tests.test_pieces import MODEL
+from tests.test_pieces import MODEL, errors_by_region
 address, number, folder, task = sys.argv[1:]
 hosts._HEARTBEAT = 10 if task in ("die", "raise") else 60
 number = sl.connect(address, 2, int(number))
@@ -204,6 +238,7 @@ if task == "raise" and number == 1:
     Pieces.map = lambda *_: 1 / 0
 fit = sl.fit(MODEL, files, checkpoint=folder + "/steps")
 found = {"llf": fit.llf, "bse": fit.bse.tolist(), "means": sl.means(fit)["std_error"].tolist()}
+found["by_region"] = errors_by_region(files)
 if task == "sample":
     posterior = sl.sample(MODEL, files, chains=1, warmup=100, draws=300)
     found["draws"] = posterior.params.tolist(), posterior.bse.tolist()
@@ -211,6 +246,11 @@ if number == 0:
     assert "in each of 2 processes" in fit.summary()
 print(json.dumps(found))
 """
+
+
+def errors_by_region(data):
+    own = model("y ~ base + arm", sl.Ignorable())
+    return fit_with_problems(own, data, sampling_weights="w", strata="region").bse.tolist()
 
 
 def two_processes(folder, task):
@@ -236,7 +276,7 @@ def launched(arguments):
 
 
 def two_files(folder):
-    frame = cohort()
+    frame = surveyed()
     return written(frame, folder, [(frame["arm"] == "PLACEBO").sum()])
 
 
@@ -249,6 +289,7 @@ def test_two_processes_give_the_answer_of_one(whole, tmp_path, task):
     assert first["llf"] == pytest.approx(whole.llf, abs=1e-8)
     np.testing.assert_allclose(first["bse"], whole.bse, rtol=1e-4)
     np.testing.assert_allclose(first["means"], sl.means(whole)["std_error"], rtol=1e-4)
+    np.testing.assert_allclose(first["by_region"], errors_by_region(surveyed()), rtol=1e-4)
     if task == "sample":
         means, spreads = np.array(first["draws"])
         assert (np.abs(means - whole.params) < 0.5 * whole.bse).all()

@@ -39,13 +39,13 @@ class Average:
     variation: np.ndarray
     each: np.ndarray
     drift: np.ndarray | None = None
-    #: For a cohort in pieces, which has no `each`: the sampling variance that they give.
+    #: For a cohort in pieces, which has no `each`: what their sampling adds to the variance.
     from_covariates: float = 0.0
 
     def summarised(self, panel: Panel) -> np.ndarray:
-        """Of one piece: its people, the variance among them, the estimate and its variation."""
+        """Of one piece: its weight, the variance among them, the estimate and its variation."""
         spread = self.sampling_variance(panel) * max(panel.people - 1, 1)
-        people = panel.tally(np.ones(len(panel.ids), bool))
+        people = len(panel.ids) if panel.weights is None else panel.weights.sum()
         return np.concatenate([[people, spread, self.estimate], self.variation])
 
     @classmethod

@@ -18,6 +18,9 @@ from selectlik.inference.posterior import Posterior, draw_columns
 from selectlik.inference.result import Fit
 from selectlik.inference.wald import wald_columns
 from selectlik.model.binding import BoundModel
+from selectlik.model.likelihood import scores_of
+from selectlik.model.totals import Totals
+from selectlik.numerics.precision import in_float64
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 
 _AVERAGES = {"cohort": over_cohort, "emmeans": over_grid}
@@ -118,12 +121,48 @@ def _over_pieces(
         bound.require_whole("This average")
     source = fit if isinstance(fit, Fit) else _with_draws(fit, len(rows[0][1].variation))
 
-    def of_piece(own: BoundModel) -> np.ndarray:
-        found = rows_of(replace(source, bound=own), settings, average, {})
-        return np.array([each.summarised(own.panel) for _, each in found])
+    def of_piece(own: BoundModel) -> list[Average]:
+        return [each for _, each in rows_of(replace(source, bound=own), settings, average, {})]
 
-    pieces = np.stack(gather_arrays(bound.pieces.map(bound, of_piece)), 1)
-    return [(labels, Average.joined(own)) for (labels, _), own in zip(rows, pieces, strict=True)]
+    def summarised(own: BoundModel) -> np.ndarray:
+        return np.array([each.summarised(own.panel) for each in of_piece(own)])
+
+    pieces = np.stack(gather_arrays(bound.pieces.map(bound, summarised)), 1)
+    averages = list(map(Average.joined, pieces))
+    if isinstance(fit, Fit) and bound.design:
+        averages = _under_design(fit, averages, of_piece)
+    return [(labels, own) for (labels, _), own in zip(rows, averages, strict=True)]
+
+
+@in_float64
+def _under_design(
+    fit: Fit, averages: list[Average], of_piece: Callable[[BoundModel], list[Average]]
+) -> list[Average]:
+    """A second pass, for each participant's share in the error through both the estimates and
+    their own covariates.
+    """
+    bound, uncertainty, gradients = fit.bound, fit.uncertainty, _gradients(fit, averages)
+    assert bound.pieces and uncertainty.bread is not None
+    moves = uncertainty.directions @ uncertainty.bread @ (gradients @ uncertainty.directions).T
+
+    def terms_of(own: BoundModel) -> np.ndarray:
+        weights = np.ones(own.count) if own.panel.weights is None else own.panel.weights
+        pairs = zip(of_piece(own), averages, strict=True)
+        excess = np.stack([weights * (part.each - whole.estimate) for part, whole in pairs], 1)
+        return scores_of(Totals.of(own, fit.refinement), fit.theta, moves) + excess / bound.people
+
+    variances = np.square(bound.pieces.deviations(bound, terms_of)).sum(0)
+    added = np.nan_to_num(variances - np.diag(uncertainty.covariance(gradients)))
+    return [replace(own, from_covariates=v) for own, v in zip(averages, added, strict=True)]
+
+
+def _gradients(fit: Fit, averages: list[Average]) -> np.ndarray:
+    gradients = np.array([own.variation for own in averages])
+    gradients = np.pad(gradients, ((0, 0), (0, len(fit.theta) - gradients.shape[1])))
+    if "boundary" in fit.problems and fit.bound.outcomes.discrete:
+        # A probability at 0 or 1 is constant along the flat direction that took it there.
+        return fit.uncertainty.without_drift(gradients)
+    return gradients
 
 
 def _with_draws(posterior: Posterior, count: int) -> Posterior:
@@ -213,11 +252,7 @@ def estimand_table(fit: Source, rows: Rows, level: float) -> pd.DataFrame:
 
 
 def wald_estimates(fit: Fit, averages: list[Average], level: float) -> dict[str, Any]:
-    gradients, uncertainty = np.array([own.variation for own in averages]), fit.uncertainty
-    gradients = np.pad(gradients, ((0, 0), (0, len(fit.theta) - gradients.shape[1])))
-    if "boundary" in fit.problems and fit.bound.outcomes.discrete:
-        # A probability at 0 or 1 is constant along the flat direction that took it there.
-        gradients = uncertainty.without_drift(gradients)
+    gradients, uncertainty = _gradients(fit, averages), fit.uncertainty
     estimate = np.where(
         uncertainty.estimable(gradients), [own.estimate for own in averages], np.nan
     )

@@ -1,6 +1,7 @@
 """How the participants were sampled, and the variance of a total that follows from it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -27,16 +28,19 @@ class Sampling:
         if not isinstance(self.robust, bool | np.bool_):
             raise SelectlikError(f"robust= is True or False, not {self.robust!r}.")
 
+    @property
+    def is_design(self) -> bool:
+        """If not, the variance is to come from the model."""
+        return self != Sampling(self.freq_weights)
+
     def on(self, panel: Panel) -> "SampleDesign | None":
-        """None if the variance is to come from the model."""
-        columns = self.sampling_weights, self.cluster, self.strata, self.fpc
-        if not self.robust and all(each is None for each in columns):
+        if not self.is_design:
             return None
-        stratum, labels = _groups(panel, self.strata)
+        stratum, labels = groups_of(panel, self.strata)
         units, copies = np.arange(len(stratum)), panel.frequencies
         if self.cluster is not None:
             # The same label in two strata is two clusters, as in files that number them afresh.
-            units = pd.factorize(_groups(panel, self.cluster)[0] * len(labels) + stratum)[0]
+            units = pd.factorize(groups_of(panel, self.cluster)[0] * len(labels) + stratum)[0]
             copies = None
         strata = np.zeros(units.max() + 1, int)
         strata[units] = stratum
@@ -44,13 +48,16 @@ class Sampling:
         sizes = np.bincount(strata, copies)
         fractions = self._fractions(panel, stratum, sizes, labels)
         if (alone := (sizes <= 1) & (fractions < 1)).any():
-            where = "the data" if self.strata is None else f"{self.strata} {listing(labels[alone])}"
+            where = self._where(labels[alone])
             raise SelectlikError(
                 f"There is only one {'participant' if self.cluster is None else 'cluster'} in "
                 f"{where}, so the sampling variance cannot be estimated. Merge such a stratum with "
                 "a similar one or, if it was taken whole, say so with fpc=."
             )
-        return SampleDesign(self, units, copies, strata, fractions)
+        return SampleDesign(self, units, copies, strata, fractions, labels)
+
+    def _where(self, strata: pd.Index) -> str:
+        return "the data" if self.strata is None else f"{self.strata} {listing(strata)}"
 
     def _fractions(
         self, panel: Panel, stratum: np.ndarray, sizes: np.ndarray, labels: pd.Index
@@ -62,21 +69,21 @@ class Sampling:
         values[stratum] = given
         if (varies := values[stratum] != given).any():
             raise SelectlikError(
-                f"fpc={self.fpc!r} must have one value for each stratum, but it varies for "
-                f"{panel.locate(varies & (panel.rows >= 0))}."
+                f"fpc={self.fpc!r} must have one value for each stratum, but it varies in "
+                f"{self._where(labels[np.unique(stratum[varies])])}."
             )
         if (values <= 1).all():
             return values
         if (small := values < sizes).any():
-            where = "" if self.strata is None else f" in {self.strata} {listing(labels[small])}"
             raise SelectlikError(
                 f"fpc={self.fpc!r} is the population's number of sampling units, or the fraction "
-                f"sampled, but it is smaller than the number sampled{where}."
+                f"sampled, but it is smaller than the number sampled in "
+                f"{self._where(labels[small])}."
             )
         return sizes / values
 
 
-def _groups(panel: Panel, name: str | None) -> tuple[np.ndarray, pd.Index]:
+def groups_of(panel: Panel, name: str | None) -> tuple[np.ndarray, pd.Index]:
     if name is None:
         return np.zeros(len(panel.ids), int), pd.Index([None])
     codes, labels = pd.factorize(panel.per_participant(name))
@@ -91,7 +98,7 @@ def _groups(panel: Panel, name: str | None) -> tuple[np.ndarray, pd.Index]:
 @dataclass(frozen=True, eq=False)
 class SampleDesign:
     """Each participant's primary sampling unit; each unit's number of `copies` and its stratum;
-    and each stratum's sampling fraction.
+    and each stratum's sampling fraction and label.
     """
 
     sampling: Sampling
@@ -99,22 +106,30 @@ class SampleDesign:
     copies: np.ndarray
     strata: np.ndarray
     fractions: np.ndarray
+    labels: pd.Index
 
     @property
     def df(self) -> float:
         return max(float(self.copies.sum() - len(self.fractions)), 1.0)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.strata, self.copies)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """What each stratum's sum of squares is multiplied by."""
+        return (1 - self.fractions) * self._sizes / np.where(self._sizes > 1, self._sizes - 1, 1)
 
     def deviations(self, terms: np.ndarray) -> np.ndarray:
         """(unit, column), whose cross-product is the covariance of the columns' totals.
 
         `terms` are (participant, column), with the weights already in them.
         """
-        totals = _sums(self.units, terms)
-        sizes = np.bincount(self.strata, self.copies)
+        totals = sums_by(self.units, terms)
         centred = totals / self.copies[:, None]
-        centred -= (_sums(self.strata, totals) / sizes[:, None])[self.strata]
-        factors = (1 - self.fractions) * sizes / np.where(sizes > 1, sizes - 1, 1)
-        return centred * np.sqrt(self.copies * factors[self.strata])[:, None]
+        centred -= (sums_by(self.strata, totals) / self._sizes[:, None])[self.strata]
+        return centred * np.sqrt(self.copies * self.factors[self.strata])[:, None]
 
     def describe(self) -> str:
         own = self.sampling
@@ -127,5 +142,5 @@ class SampleDesign:
         return ", ".join(each for each in parts if each) or "independent participants"
 
 
-def _sums(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def sums_by(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return sparse.coo_array((np.ones(len(groups)), (groups, np.arange(len(groups))))).tocsr() @ rows

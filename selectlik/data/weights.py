@@ -24,6 +24,17 @@ def read_amounts(panel: Panel, name: str, meaning: str) -> np.ndarray:
     return amounts
 
 
+def raw_weights(panel: Panel, freq_weights: str | None, sampling_weights: str | None) -> np.ndarray:
+    weights = np.ones(len(panel.ids))
+    for name, meaning in (
+        (freq_weights, "frequency weight"),
+        (sampling_weights, "sampling weight"),
+    ):
+        if name is not None:
+            weights *= read_amounts(panel, name, meaning)
+    return weights
+
+
 def weighted_panel(
     arrange: Callable[[Any], Panel],
     data: Any,
@@ -37,11 +48,8 @@ def weighted_panel(
     panel = arrange(data)
     if freq_weights is None and sampling_weights is None:
         return panel
-    frequencies, weights = None, np.ones(len(panel.ids))
-    if freq_weights is not None:
-        weights = frequencies = read_amounts(panel, freq_weights, "frequency weight")
-    if sampling_weights is not None:
-        weights = weights * read_amounts(panel, sampling_weights, "sampling weight")
+    weights = raw_weights(panel, freq_weights, sampling_weights)
+    frequencies = None if freq_weights is None else raw_weights(panel, freq_weights, None)
     if not weights.any():
         return None
     if not weights.all():

@@ -104,8 +104,14 @@ def _uncertainty(setup: Setup, findings: Findings, information: str) -> Uncertai
         return replace(found, variance_moves=variance_moves(restriction, point.theta, found))
     if bound.design is None:
         return found
-    scores = scores_of(findings.totals, point.theta, chart.directions)
-    return found.sandwiched(bound.design.deviations(scores))
+    if bound.pieces is None:
+        scores = scores_of(findings.totals, point.theta, chart.directions)
+        return found.sandwiched(bound.design.deviations(scores))
+
+    def of_piece(own: BoundModel) -> np.ndarray:
+        return scores_of(Totals.of(own, findings.totals.refinement), point.theta, chart.directions)
+
+    return found.sandwiched(bound.pieces.deviations(bound, of_piece))
 
 
 @jax.jit

@@ -22,6 +22,9 @@ def skewed_outcome(bound: BoundModel, theta: np.ndarray) -> str | None:
     visit, outcome = _whole_visit(bound), bound.outcome
     if visit is None or not isinstance(outcome, BoundGaussian):
         return None
+    if bound.pieces and bound.design:
+        # A pilot has too few of each cluster and stratum to give the design's variance.
+        return None
     # A cohort this large has been put in order for the search already.
     members = (
         bound.order[:: bound.count // _ENOUGH]

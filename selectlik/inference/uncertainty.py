@@ -25,6 +25,8 @@ class Uncertainty:
     deviations: np.ndarray | None = None
     #: Under REML: how the coefficients' covariance changes with each of the errors in its inputs.
     variance_moves: np.ndarray | None = None
+    #: If design-based: the inverse information, which turns a score into an error.
+    bread: np.ndarray | None = None
 
     @classmethod
     def at(cls, point: Point, chart: Chart, separate: int = 0) -> "Uncertainty":
@@ -43,9 +45,9 @@ class Uncertainty:
 
     def sandwiched(self, scores: np.ndarray) -> "Uncertainty":
         """From the sampling units' deviations in the score."""
-        deviations = scores @ (self.root @ self.root.T)
+        deviations = scores @ (bread := self.root @ self.root.T)
         root = triangle(deviations.T).T if np.isfinite(self.root).all() else self.root
-        return replace(self, root=root, deviations=deviations)
+        return replace(self, root=root, deviations=deviations, bread=bread)
 
     def satterthwaite(
         self, gradients: np.ndarray, added: Any = 0.0, added_df: float = np.inf

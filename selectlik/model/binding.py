@@ -38,7 +38,8 @@ BoundResponse = BoundEvents | BoundCustomResponse | BoundThreshold
 class BoundModel:
     """The outcome's parameters come first, then the response's, then the coarsening's.
 
-    With `pieces`, the participants here are only the cohort's pilot.
+    With `pieces`, the participants here are only the cohort's pilot, and the `design` is of groups
+    in the whole cohort.
     """
 
     model: SelectionModel
@@ -151,6 +152,10 @@ class BoundModel:
         own = self.on(covariates, self.outcomes.select(members))
         design = self.design and self.design.sampling.on(own.panel)
         return replace(own, window=self.window and self.window.select(members), design=design)
+
+    def with_weights(self, weights: np.ndarray) -> "BoundModel":
+        panel = replace(self.panel, weights=weights)
+        return replace(self, covariates=replace(self.covariates, panel=panel))
 
     def ignoring(self) -> "BoundModel":
         """Without the model of being seen."""

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from selectlik.data.parquet_files import Piece, Share
 from selectlik.data.pilot import hashes_of, pilot_rows
-from selectlik.data.reading.arrow import joined
-from selectlik.data.weights import nobody_left, weighted_panel
+from selectlik.data.reading.arrow import as_array, joined, table_from
+from selectlik.data.sampling import SampleDesign, Sampling
+from selectlik.data.subtotals import Subtotals, joined_subtotals
+from selectlik.data.weights import nobody_left, raw_weights, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, listing
 from selectlik.model.reading import recorded_cells
@@ -25,6 +27,8 @@ class Survey(NamedTuple):
     rows: np.ndarray
     hashes: np.ndarray
     people: float
+    #: Of the weights as they were given, under a sampling design.
+    subtotals: tuple[np.ndarray, ...] = ()
 
 
 @contextlib.contextmanager
@@ -36,17 +40,25 @@ def located(piece: Piece) -> Iterator[None]:
         raise SelectlikError(f"In {listing(piece.paths)}{counted}: {error}") from None
 
 
-def first_pass(model: SelectionModel, share: Share, weights: str | None) -> Survey:
+def first_pass(
+    model: SelectionModel, share: Share, sampling: Sampling
+) -> tuple[Survey, SampleDesign | None, float]:
+    """Also the whole cohort's design, and the factor that gives its weights a mean of 1."""
+    weights = sampling.freq_weights, sampling.sampling_weights
+
     def surveyed(table: pa.Table, rows: np.ndarray, first_label: int) -> Survey:
         frame = table.to_pandas(split_blocks=True)
         frame.index += first_label
-        if (panel := weighted_panel(model.arrange, frame, weights)) is None:
+        if (panel := weighted_panel(model.arrange, frame, *weights)) is None:
             return Survey(table[:0], rows[:0], np.zeros(0, np.uint64), 0)
         places = panel.frame.index - first_label
         hashes = hashes_of(pd.Index(rows[places]) if model.id is None else panel.ids)
         kept = places[pilot_rows(panel, recorded_cells(model, panel), hashes, share.source.pilot)]
         people = panel.tally(np.ones(len(hashes), bool))
-        return Survey(table.take(kept.to_numpy()), rows[kept], hashes, people)
+        subtotals: tuple[np.ndarray, ...] = ()
+        if sampling.is_design:
+            subtotals = Subtotals.of(panel, sampling, raw_weights(panel, *weights)[:, None])
+        return Survey(table.take(kept.to_numpy()), rows[kept], hashes, people, subtotals)
 
     def own_surveys(first: int) -> Iterator[Survey]:
         for piece in share.pieces():
@@ -64,13 +76,12 @@ def first_pass(model: SelectionModel, share: Share, weights: str | None) -> Surv
             f"The same {model.id} is in two pieces or processes, {repeats:,} times. Sort the rows "
             f"by {model.id}, keep each participant in one file, and give no two the same id."
         )
-    contents = hosts.gather_arrays([_as_bytes(each.pilot) for each in found])
-    pilots = joined([pa.ipc.open_stream(each.tobytes()).read_all() for each in contents])
+    contents = hosts.gather_arrays([as_array(each.pilot) for each in found])
+    pilots = joined(list(map(table_from, contents)))
     rows = np.concatenate(hosts.gather_arrays([each.rows for each in found]))
-    return surveyed(pilots, rows, 0)._replace(hashes=hashes, people=people)
-
-
-def _as_bytes(table: pa.Table) -> np.ndarray:
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
-    return np.frombuffer(sink.getvalue(), np.uint8)
+    survey = surveyed(pilots, rows, 0)._replace(hashes=hashes, people=people)
+    if not sampling.is_design:
+        return survey, None, 1.0
+    subtotals = hosts.gather_arrays([own for each in found for own in each.subtotals])
+    design, totals, _ = joined_subtotals(subtotals, sampling)
+    return survey, design, people / totals.sum()

@@ -12,7 +12,8 @@ from selectlik.data.covariates import Covariates
 from selectlik.data.parquet_files import Files, Piece, Share
 from selectlik.data.reading.arrow import joined
 from selectlik.data.sampling import Sampling
-from selectlik.data.weights import weighted_panel
+from selectlik.data.subtotals import Subtotals, joined_subtotals
+from selectlik.data.weights import raw_weights, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, TooLittleVariation
 from selectlik.model.binding import BoundModel, bind, needs_whole, require_model
@@ -39,23 +40,20 @@ def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundMo
     if hosts.host_count() == 1 and share.rows <= data.piece_rows:
         (whole,) = share.pieces()
         return bind(model, whole.table, sampling)
-    _check_options(model, sampling)
-    found = first_pass(model, share, sampling.freq_weights)
+    if any(name in model.outcome.variable.code for name in _LEARNING_TRANSFORMS):
+        raise needs_whole(f"The outcome {model.outcome.variable.text}")
+    found, design, weight_scale = first_pass(model, share, sampling)
+    weights = Sampling(sampling.freq_weights, sampling.sampling_weights)
     try:
-        (bound := bind(model, found.pilot, sampling)).units()
+        (bound := bind(model, found.pilot, weights)).units()
     except TooLittleVariation as error:
         raise SelectlikError(
             f"{error} That is so in the pilot that was drawn from the files. If the whole cohort "
             "has more, raise pilot=."
         ) from None
-    return replace(bound, pieces=Pieces(share, found.pilot, len(found.hashes), round(found.people)))
-
-
-def _check_options(model: SelectionModel, sampling: Sampling) -> None:
-    if sampling != Sampling(sampling.freq_weights):
-        raise needs_whole("A sampling design, or a robust covariance,")
-    if any(name in model.outcome.variable.code for name in _LEARNING_TRANSFORMS):
-        raise needs_whole(f"The outcome {model.outcome.variable.text}")
+    count, people = len(found.hashes), round(found.people)
+    pieces = Pieces(share, found.pilot, count, people, sampling, weight_scale)
+    return replace(bound, design=design, pieces=pieces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +64,9 @@ class Pieces:
     pilot: pa.Table
     count: int
     people: int
+    sampling: Sampling
+    #: What gives the whole cohort's sampling weights a mean of 1.
+    weight_scale: float
     #: With and without a model of being seen.
     _censuses: dict[bool, Census] = field(default_factory=dict)
 
@@ -87,6 +88,18 @@ class Pieces:
         self._censuses[bound.response is None] = added(pairs)
         return results
 
+    def deviations(
+        self, bound: BoundModel, terms_of: Callable[[BoundModel], np.ndarray]
+    ) -> np.ndarray:
+        """As `SampleDesign.deviations` of every piece's terms, in fewer rows."""
+        own = self.map(
+            bound,
+            lambda each: Subtotals.of(each.panel, self.sampling, terms_of(each), bound.design),
+        )
+        arrays = hosts.gather_arrays(list(chain.from_iterable(own)))
+        design, totals, within = joined_subtotals(arrays, self.sampling)
+        return np.vstack([design.deviations(totals), within])
+
     def census(self, bound: BoundModel) -> Census:
         """Any earlier pass has taken it, so one process alone can print a result."""
         if (key := bound.response is None) not in self._censuses:
@@ -102,7 +115,8 @@ class Pieces:
             others = others.filter(~ours.isin(theirs[theirs.isin(ours)]).to_numpy())
         frame = joined([others, piece.table]).to_pandas(split_blocks=True)
         frame.index += piece.first_row - len(others)
-        panel = weighted_panel(model.arrange, frame, pilot.panel.frequency_column)
+        weights = self.sampling.freq_weights, self.sampling.sampling_weights
+        panel = weighted_panel(model.arrange, frame, *weights)
         assert panel is not None
         last_rows = panel.frame.index.to_numpy()[panel.rows.max(0)]
         if not len(members := np.flatnonzero(last_rows >= piece.first_row)):
@@ -116,9 +130,13 @@ class Pieces:
             covariates=covariates,
             outcomes=reading.outcomes,
             window=reading.window,
+            design=None,
             pieces=None,
         )
-        return whole.select(members)
+        own = whole.select(members)
+        if self.sampling.sampling_weights is None:
+            return own
+        return own.with_weights(self.weight_scale * raw_weights(panel, *weights)[members])
 
 
 def _with_columns(covariates: Covariates, pilot: BoundModel) -> Covariates:

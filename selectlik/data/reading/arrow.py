@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from selectlik.errors import SelectlikError, listing
@@ -39,3 +40,14 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise SelectlikError(f"The files disagree about a column's type: {error}.") from None
+
+
+def as_array(table: pa.Table) -> np.ndarray:
+    """Its bytes, which can pass between processes."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def table_from(array: np.ndarray) -> pa.Table:
+    return pa.ipc.open_stream(array.tobytes()).read_all()
