@@ -14,9 +14,12 @@ from benchmarks.catalogue import WORKLOADS
 from selectlik.engine.machine import machine, using
 from selectlik.engine.streaming import evaluate
 from selectlik.marginalization.adaptive import log_integral
+from selectlik.marginalization.smoothed_link import log_smoothed_link
 from selectlik.model.binding import bind
 from selectlik.model.totals import Totals
 from selectlik.numerics.bivariate_normal import log_orthant
+from selectlik.numerics.links import LINKS
+from selectlik.numerics.quadrature import link_rule
 from tests.cohorts import fit_with_problems, model, trial
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="There is no GPU.")
@@ -31,10 +34,10 @@ def families(*quick):
     return pytest.mark.parametrize("name", [pytest.param(k, marks=v) for k, v in marks.items()])
 
 
-def prepared(name, **settings):
+def prepared(name, size=700, **settings):
     """A sum on that kind of machine, and a point away from any symmetry."""
     work = WORKLOADS[name]
-    bound = bind(work.model, work.cohort(700))
+    bound = bind(work.model, work.cohort(size))
     theta = bound.parameters.unconstrain(bound.starts[0])
     with using(replace(machine(), **settings)):
         totals = Totals.of(bound)
@@ -104,6 +107,26 @@ def test_the_gpu_plan_and_float32_on_the_cpu(x64, name):
     rough = evaluate(*prepared(name, precision="float32", **wide), 1)
     assert rough[0] != expected[0]
     assert_agree(rough, expected, 1e-4)
+
+
+@pytest.mark.parametrize("memory", [pytest.param(1e9, marks=pytest.mark.slow), 2e6])
+def test_the_gpu_plan_in_several_turns_and_slabs(x64, memory):
+    total, theta = prepared("dropout", 40_000, **on_cpu() | {"accelerator": True, "memory": memory})
+    assert all(each.blocks.capacity > each.blocks.at_once > 0 for each in total.parts)
+    assert any(each.blocks.slab for each in total.parts) == (memory < 1e9)
+    expected = evaluate(*prepared("dropout", 40_000, **on_cpu()), 2)
+    assert_agree(evaluate(total, theta, 2), expected, 1e-10)
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+@pytest.mark.parametrize("refinement", [-3, 1])
+def test_nodes_in_groups_give_the_same_integral(x64, link, refinement):
+    def integral(grouped):
+        rule = link_rule(LINKS[link], refinement, grouped)
+        each = jax.value_and_grad(lambda *at: log_smoothed_link(LINKS[link], rule, *at), (0, 1))
+        return jax.tree.leaves(jax.jit(jax.vmap(each))(np.array([-2.0, 1]), np.array([0.1, 9])))
+
+    assert_agree(integral(True), integral(False), 1e-13)
 
 
 def test_float32_leaves_no_rounded_constants_behind():

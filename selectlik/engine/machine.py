@@ -25,8 +25,8 @@ _DEVICES, _PRECISIONS = ("cpu", "gpu"), ("float64", "float32")
 
 @dataclass(frozen=True)
 class Machine:
-    """An `accelerator` takes a few wide blocks, in loops of fixed length: XLA reads the condition
-    of any other loop back to the host at each turn. `memory` is each device's, in bytes.
+    """An `accelerator` takes many wide blocks at a time, in a loop of fixed length: XLA reads the
+    condition of any other loop back to the host at each turn. `memory` is each device's, in bytes.
     """
 
     devices: tuple[Any, ...]

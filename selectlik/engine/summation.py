@@ -21,8 +21,8 @@ from selectlik.numerics.pytrees import pytree, static
 
 #: Second derivatives are taken along at most this many directions at once, to bound memory.
 _DIRECTIONS_AT_ONCE = 64
-#: A gradient has one direction, so an accelerator holds that many times as many blocks for it.
-_MORE_FOR_A_GRADIENT = _DIRECTIONS_AT_ONCE
+#: A gradient has one direction, so an accelerator holds this many times as many blocks for it.
+_MORE_FOR_A_GRADIENT = _DIRECTIONS_AT_ONCE // 2
 
 Derivatives = tuple[jax.Array, ...]
 

@@ -11,7 +11,13 @@ from selectlik.errors import SelectlikError
 from selectlik.marginalization.expectation import Rule
 from selectlik.model.contribution import Contribution, Participant
 from selectlik.model.integrals import FEW_PARTICIPANTS, Group, Plan
-from selectlik.numerics.quadrature import MOST_DIMENSIONS, cubature, link_rule, scale_nodes
+from selectlik.numerics.quadrature import (
+    LINK_NODES,
+    MOST_DIMENSIONS,
+    cubature,
+    link_rule,
+    scale_nodes,
+)
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.outcomes.structures import Independent
 from selectlik.responses.bound_events import BoundEvents, listed
@@ -180,7 +186,7 @@ class ContinuousPlan(Plan):
             else 1
         )
         if group.single:
-            return scales
+            return scales * (LINK_NODES if machine().accelerator and group.integrates else 1)
         opaque = self.bound.model.outcome.opaque
         width = (
             sum(self.linear.factor_count(group.dimensions))

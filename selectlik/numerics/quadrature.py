@@ -14,7 +14,7 @@ MOST_DIMENSIONS = 30
 
 #: Gauss-Hermite nodes for each axis in 1 to 4 dimensions, and their growth with each refinement.
 _TENSOR = ((12, 2.0), (6, 1.7), (5, 1.5), (4, 1.4))
-_LINK_NODES = 20
+LINK_NODES = 20
 
 
 @pytree
@@ -58,18 +58,18 @@ def link_rule(link: Link, refinement: int, grouped: bool = False) -> LinkRule | 
     """
     if not isinstance(link, ExponentialTailLink):
         return None
-    nodes, most = round(_LINK_NODES * 2.0**refinement), _LINK_NODES * 2**FINEST
+    nodes, most = round(LINK_NODES * 2.0**refinement), LINK_NODES * 2**FINEST
     (points, weights), mixture = _gauss_hermite(nodes), link.mixture(nodes)
-    together, each = min(nodes, _LINK_NODES), len(mixture.weights) // nodes
+    together = min(nodes, LINK_NODES) if grouped else 1
     return LinkRule(
-        NodeTable.of(weights, points, capacity=most, together=together if grouped else 1),
+        NodeTable.of(weights, points, capacity=most, together=together),
         NodeTable.of(
             mixture.weights,
             mixture.reflected_weights,
             mixture.locations,
             mixture.variances,
-            capacity=each * most,
-            together=each * together if grouped else 1,
+            capacity=len(mixture.weights) // nodes * most,
+            together=together,
         ),
         np.array([mixture.locations.min(), mixture.variances.max()]),
     )
