@@ -9,7 +9,7 @@ from benchmarks.processes import command, measure, peer, require_agreement
 
 SIZES = (300, 10_000, 1_000_000)
 #: Above these sizes, a peer takes many minutes.
-_PEER_LIMITS = {"ignorable": 10_000, "long": 300, "slopes": 10_000, "mixed": 10_000}
+_PEER_LIMITS = {"ignorable": 10_000, "long": 300, "mixed": 10_000}
 _STAGES = {
     "preparation": "Prepare",
     "compilation": "Compile",

@@ -211,9 +211,18 @@ def gpu(size: int) -> Iterator[Row]:
     if jax.default_backend() == "cpu":
         yield "GPU", {}, "none was found"
         return
-    ours, fit = measure("gradient", "dropout", size), measure("stages", "dropout", size)
-    yield f"GPU value and gradient, {size:,}", ours, f"{1000 * ours['seconds']:.3g} ms"
-    yield f"GPU fit once prepared, {size:,}", fit, f"{fit['seconds'] - fit['preparation']:.3g} s"
+    ours, plain = (measure(case, "dropout", size) for case in ("gradient", "plain"))
+    require_agreement(ours, plain)
+    both = {"selectlik": ours, "plain_jax": plain}
+    yield f"GPU value and gradient, {size:,}", both, _against("plain JAX", ours, plain)
+    others = [(name, size // 10) for name in ("heckman", "binary", "mixed", "slopes")]
+    for workload, count in [("dropout", size), *others, ("dropout", 300)]:
+        fit = measure("stages", workload, count)
+        figure = (
+            "{once:.3g} s once prepared ({preparation:.3g} s) and compiled ({compilation:.3g} s); "
+            "gradient {gradient:.3g} s, Hessian {errors:.3g} s"
+        ).format(once=fit["seconds"] - fit["preparation"], **fit)
+        yield f"GPU {workload} fit, {count:,}", fit, figure
 
 
 SUITES = {
