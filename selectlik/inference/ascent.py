@@ -106,7 +106,8 @@ def _judged(route: Route, state: _State, value: jax.Array, raw_gradient: jax.Arr
     concave = after < before
     memory = _choose(concave, state.memory, _LBFGS.init(position))
     update, memory = _LBFGS.update(-gradient, memory, position)
-    onward = jnp.where(concave | (best.steps < 0), -update, 3 * step)
+    # optax would cut the first step to a length of 1, but here the curvature is known already.
+    onward = jnp.where(best.steps < 0, gradient, jnp.where(concave, -update, 3 * step))
     onward = jnp.where(onward @ gradient > 0, onward, -update)
     near = jnp.maximum(gradient @ gradient, gradient @ onward) < route.tolerance**2
     onward /= jnp.maximum(jnp.abs(route.reach @ onward).max(), 1)

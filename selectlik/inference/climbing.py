@@ -10,6 +10,8 @@ from selectlik.inference.surface import Point, Surface, whiten
 
 #: Distances from the maximum in standard errors: aimed for, accepted, and good enough to explore.
 TARGET, ACCEPTED, ROUGH = 1e-5, 1e-3, 0.05
+#: With each participant's mean gradient this small, in natural units, a Hessian is worth taking.
+_SETTLED = 0.1
 #: Rounds in a row that may gain nothing before a climb gives up.
 _PATIENCE = 2
 
@@ -86,9 +88,9 @@ class Climber:
 
         None if the likelihood is finite nowhere on the way back to the default start.
         """
-        anchor = self.surface.chart.anchor
+        anchor, tolerance = self.surface.chart.anchor, _SETTLED * np.sqrt(self.surface.count)
         for share in (1, 0.3, 0.1, 1e-2, 1e-4, 0):
-            rough = self.approach(anchor + share * (theta - anchor), held)
+            rough = self.approach(anchor + share * (theta - anchor), held, tolerance=tolerance)
             if np.isfinite(rough.value):
                 return self.off_plateau(self.climb(rough.theta, rough.steps))
         return None

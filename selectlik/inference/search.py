@@ -1,11 +1,12 @@
 """Other maxima, found by walking the profile likelihood of each dependence parameter."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
+from selectlik.inference.ascent import Ascent
+from selectlik.inference.climbing import ACCEPTED, ROUGH, Climber, is_maximum
 from selectlik.inference.surface import Point
 
 #: Slopes per standard deviation, in the link's own spread. As a correlation between the outcome
@@ -81,25 +82,49 @@ def _walk(
     climber: Climber, home: Point, place: int, size: float
 ) -> tuple[list[Stop], list[np.ndarray]]:
     """Away from home in the direction of `size`: the stops, and the last of each uphill stretch."""
-    stops, rises = [], []
-    directions = climber.surface.chart.directions
-    # The shortest move in natural units, so the intercept absorbs the change of slope.
-    move = size * directions[place] / (directions[place] @ directions[place])
+    stops, rises, value, uphill = [], [], home.value, None
     hopeless = home.value - 10 - 0.05 * climber.surface.count
-    theta, value, uphill = climber.inland(home), home.value, None
-    for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
-        reached = climber.approach(
-            theta + directions @ move * (stop - theta[place] / size), [place], home
-        )
+    for reached, slope in _profile(climber, home, place, size):
         if reached.value < hopeless:
             break
         stops.append(Stop(place, reached.theta, reached.value))
-        if reached.gradient @ move > ACCEPTED or (
-            uphill is None and reached.value > value + ACCEPTED
-        ):
+        if slope > ACCEPTED or (uphill is None and reached.value > value + ACCEPTED):
             uphill = reached.theta
         elif uphill is not None:
             rises.append(uphill)
             uphill = None
-        theta, value = reached.theta, reached.value
+        value = reached.value
     return stops, rises + ([] if uphill is None else [uphill])
+
+
+def _profile(
+    climber: Climber, home: Point, place: int, size: float
+) -> Iterator[tuple[Ascent, float]]:
+    """The profile and its slope at each stop. A climb starts where the ridge was heading.
+
+    Ending d standard errors from the ridge puts the slope out by about d * `stiffness` at most. So
+    a steep descent needs only a loose climb, which is finished unless the descent plainly goes on.
+    """
+    directions = climber.surface.chart.directions
+    # The shortest move in natural units, so the intercept absorbs the change of slope.
+    move = size * directions[place] / (directions[place] @ directions[place])
+    stiffness = np.linalg.norm(np.linalg.solve(home.whitener, move))
+    root, shortest = directions @ home.whitener, directions @ move
+    heading = shortest if home.flat.size else size * root @ root[place] / (root[place] ** 2).sum()
+    theta, value, slope = climber.inland(home), home.value, 0.0
+    for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
+        stride = stop - theta[place] / size
+        tolerance = max(ROUGH, -slope / stiffness / 4)
+        reached = climber.approach(theta + stride * heading, [place], home, tolerance)
+        if not np.isfinite(reached.value):
+            reached = climber.approach(theta + stride * shortest, [place], home)
+        elif tolerance > ROUGH and not (
+            reached.gradient @ move < slope / 2
+            and reached.value + tolerance**2 < min(value, home.value - _PLAUSIBLE)
+        ):
+            reached = climber.approach(reached.theta, [place], home)
+        # Over a short stride, or along a flat direction, the climb's own error would be magnified.
+        if stride > 0.1 and not home.flat.size:
+            heading = (reached.theta - theta) / stride
+        theta, value, slope = reached.theta, reached.value, reached.gradient @ move
+        yield reached, slope
