@@ -5,6 +5,7 @@ columns that belong to the participant ("own") or to the cell ("varying").
 """
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,28 +111,44 @@ class Design:
         replacing: Mapping[Expression, np.ndarray] | None = None,
     ) -> np.ndarray:
         """(feature, cell), for the members at one visit or each at their own."""
+        result = np.empty((len(self.features), len(members)))
+        for row, feature in zip(result, self.features, strict=True):
+            self._fill(row, feature, visits, members, replacing or {})
+        return result
 
-        @functools.cache
+    def participants(self, members: np.ndarray, above: np.ndarray | None = None) -> np.ndarray:
+        """(own features but the constant, then each varying one visit by visit; member).
+
+        The members' columns of a grid that is `above` come first.
+        """
+        depth, rows = len(self.visit_part), () if above is None else above
+        sources = [(each, 0) for each in self.features[1 : self.own_count]]
+        sources += itertools.product(self.features[self.own_count :], range(depth))
+        result = np.empty((len(rows) + len(sources), len(members)))
+        for row, own in zip(result, rows, strict=False):
+            row[:] = own.take(members)
+        for row, (feature, visit) in zip(result[len(rows) :], sources, strict=True):
+            self._fill(row, feature, visit, members, {})
+        return result
+
+    def _fill(
+        self,
+        row: np.ndarray,
+        feature: tuple[Piece, ...],
+        visits: int | np.ndarray,
+        members: np.ndarray,
+        replacing: Mapping[Expression, np.ndarray],
+    ) -> None:
         def values(piece: Piece) -> np.ndarray:
             if replacing and piece.factor in replacing:
                 return replacing[piece.factor]
             grid = self.grids[piece]
-            row = visits if len(grid) > 1 else 0
-            return grid[row, members] if np.ndim(row) else grid[row].take(members)
+            at = visits if len(grid) > 1 else 0
+            return grid[at, members] if isinstance(at, np.ndarray) else grid[at].take(members)
 
-        result = np.ones((len(self.features), len(members)))
-        for row, feature in zip(result, self.features, strict=True):
-            for piece in feature:
-                row *= values(piece)
-        return result
-
-    def participants(self, members: np.ndarray) -> np.ndarray:
-        """(own features but the constant, then each varying one visit by visit; member)."""
-        first = self.cells(0, members)[1 : self.own_count]
-        if self.own_count == len(self.features):
-            return first
-        varying = [self.cells(t, members)[self.own_count :] for t in range(len(self.visit_part))]
-        return np.concatenate([first, np.stack(varying, 1).reshape(-1, len(members))])
+        row[:] = values(feature[0]) if feature else 1
+        for piece in feature[1:]:
+            row *= values(piece)
 
     def without(self, factors: Collection[Expression]) -> "Design":
         """The same columns with those factors taken out of their products."""

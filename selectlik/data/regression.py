@@ -12,6 +12,8 @@ from selectlik.numerics.linalg import triangle
 #: A unit column this close to the span of the others is aliased. A year's square beside the year,
 #: over three years, is 1e-7 away; rounding error is 1e-15.
 _ALIASED = 1e-10
+#: Numbers that are factored together, so that they stay in the cache.
+_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +25,29 @@ class Regression:
     counts: np.ndarray
 
     @classmethod
-    def over(cls, design: Design, cells: np.ndarray, target: np.ndarray) -> "Regression":
-        members = enumerate(map(np.flatnonzero, cells))
-        triangles = [
-            triangle(np.vstack([design.cells(t, own), target[t, own]])) for t, own in members
-        ]
-        return cls(design, np.array(triangles), cells.sum(1))
+    def over(
+        cls, design: Design, cells: np.ndarray, target: np.ndarray | None = None
+    ) -> "Regression":
+        """The target is 1 by default."""
+        length = max(_AT_ONCE // len(design.features), 16 * len(design.features))
+
+        def of_some(visit: int, members: np.ndarray) -> np.ndarray:
+            features = design.cells(visit, members)
+            if target is not None:
+                return triangle(np.vstack([features, target[visit].take(members)]))
+            own = np.zeros((len(features) + 1,) * 2)
+            own[:-1, :-1] = triangle(features)
+            own[0, -1] = own[0, 0]
+            return own
+
+        def of_visit(visit: int) -> np.ndarray:
+            members = np.flatnonzero(cells[visit])
+            firsts = range(0, max(len(members), 1), length)
+            each = [of_some(visit, members[first : first + length]) for first in firsts]
+            return triangle(np.concatenate(each).T) if len(each) > 1 else each[0]
+
+        triangles = np.array([of_visit(visit) for visit in range(len(cells))])
+        return cls(design, triangles, np.array([np.count_nonzero(own) for own in cells]))
 
     def _stacked(self, triangles: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([self.design.expand(t, part) for t, part in enumerate(triangles)])

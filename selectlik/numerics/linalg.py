@@ -6,6 +6,9 @@ import numpy as np
 
 from selectlik.numerics.pytrees import Array
 
+#: A scaled Gram matrix with no eigenvalue below this loses at most four digits.
+_WELL_CONDITIONED = 1e-4
+
 
 def weighted_sum(weights: Array, values: jax.Array) -> jax.Array:
     """As a product, because XLA runs a sum, and all that feeds it, through a slower library."""
@@ -79,7 +82,23 @@ def triangle(columns: np.ndarray) -> np.ndarray:
         return np.zeros((*batch, 0, 0))
     piece = max(8000 // width, 8 * width)
     whole = count // piece * piece
-    pieces = np.moveaxis(columns[..., :whole].reshape(*batch, width, -1, piece), -3, -1)
-    reduced = np.asarray(np.linalg.qr(pieces, mode="r")).reshape(*batch, -1, width)
-    rest = [reduced, columns[..., whole:].mT, np.zeros((*batch, width, width))]
-    return np.asarray(np.linalg.qr(np.concatenate(rest, -2), mode="r"))
+    if whole and not batch and (factor := _through_gram(columns)) is not None:
+        return factor
+    rows = [columns[..., whole:].mT, np.zeros((*batch, width, width))]
+    if whole:
+        pieces = np.moveaxis(columns[..., :whole].reshape(*batch, width, -1, piece), -3, -1)
+        rows.insert(0, np.asarray(np.linalg.qr(pieces, mode="r")).reshape(*batch, -1, width))
+    return np.asarray(np.linalg.qr(np.concatenate(rows, -2), mode="r"))
+
+
+def _through_gram(columns: np.ndarray) -> np.ndarray | None:
+    """`triangle` by Cholesky, which is several times faster, or None if that would lose digits."""
+    with np.errstate(all="ignore"):
+        gram = columns @ columns.T
+    lengths = np.sqrt(np.diag(gram))
+    if not np.isfinite(gram).all() or columns[tiny := lengths < 1e-100].any():
+        return None
+    scaled = gram / np.outer(lengths + tiny, lengths + tiny) + np.diag(tiny)
+    if np.linalg.eigvalsh(scaled)[0] < _WELL_CONDITIONED:
+        return None
+    return np.linalg.cholesky(scaled).T * lengths

@@ -138,8 +138,7 @@ class BoundGaussian(BoundOutcome):
         return Layout(seen.take(members, -1), latents, group, self.own_timing(members))
 
     def values(self, outcomes: OutcomeValues, members: np.ndarray) -> np.ndarray:
-        own = outcomes.values.take(members, -1)
-        return np.concatenate([own, self.design.participants(members)])
+        return self.design.participants(members, above=outcomes.values)
 
     def records(
         self, outcomes: OutcomeValues, members: np.ndarray, latents: np.ndarray

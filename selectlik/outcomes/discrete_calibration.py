@@ -45,7 +45,7 @@ class DiscreteCalibration:
         for segment in self.outcome.segments:
             needed = self.outcome.needed & segment.visits[:, None]
             cells = needed & self.outcomes.seen if (needed & self.outcomes.seen).any() else needed
-            regressions.append(Regression.over(segment.filled, cells, cells))
+            regressions.append(Regression.over(segment.filled, cells))
         return regressions
 
     @cached_property

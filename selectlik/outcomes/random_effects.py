@@ -32,5 +32,5 @@ def unit_root(coding: Coding, design: Design, seen: np.ndarray) -> np.ndarray:
     if not coding.labels:
         return np.zeros((0, 0))
     names = [f"the random effect {term}" for _, term in coding.labels]
-    units = Regression.over(design, seen, seen).units(np.ones(len(seen)), names, "seen outcomes")
+    units = Regression.over(design, seen).units(np.ones(len(seen)), names, "seen outcomes")
     return units / np.sqrt(len(names))

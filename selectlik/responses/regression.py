@@ -133,7 +133,7 @@ class EventRegression:
 
     @cached_property
     def _constant_regression(self) -> Regression:
-        return self.regress(self.events.at_risk)
+        return Regression.over(self.design, self.events.at_risk)
 
     @cached_property
     def uses_outcome(self) -> np.ndarray:
