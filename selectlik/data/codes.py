@@ -35,7 +35,7 @@ def obvious_codes(values: np.ndarray, categories: bool = False) -> list[float]:
     """Usual codes that lie half the other values' range beyond them, or are the only negatives."""
     codes = np.append(_NUMBERS, _SHORT) if categories else _NUMBERS
     ends = [each.reduce(values, None, initial=np.nan) for each in (np.fmin, np.fmax)]
-    if not np.isclose(np.array(ends)[:, None], codes, rtol=1e-7).any():
+    if not (np.abs(np.array(ends)[:, None] - codes) <= 1e-7 * np.abs(codes)).any():
         return []
     distinct = np.sort(pd.unique(values[np.isfinite(values)]))
     # In single precision, so that a code such as 99.9 is found however it was stored.

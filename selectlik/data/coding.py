@@ -12,7 +12,7 @@ from selectlik.data import limits
 from selectlik.data.covariates import Covariates
 from selectlik.data.design import Design, Piece
 from selectlik.data.expressions import Expression
-from selectlik.data.formulas import Encoder, Term, full_rank_layout, learn
+from selectlik.data.formulas import Encoder, Term, full_rank_layout, learn, learn_levels
 from selectlik.errors import SelectlikError, TooLittleVariation, listing
 
 #: Numbers as spreadsheets dress them: 12,5 or $12 or 12% or (12) or 12-.
@@ -21,11 +21,15 @@ _DRESSED_NUMBER = r"[-(]?[$€£¥]? ?\d[\d.,]* ?[-)%€]?"
 
 @dataclass(frozen=True, eq=False)
 class _Cells:
-    """The values of one factor's variables in the cells where it is evaluated."""
+    """The values of one factor's variables in the cells where it is evaluated.
+
+    If only its levels matter, `table` has a row for each, and `places` has each cell's row or -1.
+    """
 
     expression: Expression
     where: np.ndarray
     table: pd.DataFrame
+    places: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -40,6 +44,11 @@ class _Cells:
             where = np.broadcast_to(visits[:, None] if shape[0] > 1 else True, shape)
             for column in columns:
                 where = where & ~np.isnan(column.values)
+        if expression.is_variable or expression.is_plain_factor:
+            values = np.where(where, columns[0].values, np.nan)
+            places, found = pd.factorize(values.ravel(), sort=True)
+            levels = pd.DataFrame({"v0": columns[0].decode(found)}, copy=False)
+            return cls(expression, where, levels, places.reshape(where.shape))
         table = {
             name: column.decode(np.broadcast_to(column.values, shape)[where])
             for name, column in zip(expression.placeholders, columns, strict=True)
@@ -48,9 +57,12 @@ class _Cells:
 
     def spread(self, encoded: np.ndarray, covariates: Covariates, needed: np.ndarray) -> np.ndarray:
         """Encoded columns back on the grid, with 0 wherever they are not needed or defined."""
-        grids = np.zeros((len(encoded), *self.where.shape))
-        for grid, values in zip(grids, encoded, strict=True):
-            grid[self.where] = values
+        if self.places is not None:
+            grids = np.hstack([encoded, np.zeros((len(encoded), 1))]).take(self.places, 1)
+        else:
+            grids = np.zeros((len(encoded), *self.where.shape))
+            for grid, values in zip(grids, encoded, strict=True):
+                grid[self.where] = values
         if not np.isfinite(encoded).all():
             undefined = ~np.isfinite(grids).all(0)
             if (undefined & needed).any():
@@ -64,14 +76,15 @@ class _Cells:
     def codings(self) -> list[tuple[Encoder, np.ndarray]]:
         """The full coding and, if the factor spans the intercept, the reduced one."""
         self._check_levels()
-        full, encoded = learn(self.expression, self.table, reduced=False)
+        coder = learn if self.places is None else learn_levels
+        full, encoded = coder(self.expression, self.table, reduced=False)
         if full.categorical and len(encoded) == 1 and self.where.shape[1] > 1:
             raise TooLittleVariation(
                 f"The factor {self.expression.text} has only one level in the data. "
                 "Take it out of the model."
             )
         if full.categorical or len(encoded) > 1:
-            reduced, fewer = learn(self.expression, self.table, reduced=True)
+            reduced, fewer = coder(self.expression, self.table, reduced=True)
             if len(fewer) < len(encoded):
                 return [(full, encoded), (reduced, fewer)]
         return [(full, encoded)]
@@ -155,7 +168,7 @@ def _as_it_is(
         return None
     column = covariates.require(expression.variables[0], needed)
     where = needed if min(column.values.shape) > 1 else ~np.isnan(column.values)
-    return np.where(where, column.values, 0)[None]
+    return (column.values if where.all() else np.where(where, column.values, 0))[None]
 
 
 def _design(columns: Sequence[tuple[Piece, ...]], grids: dict, shape: tuple[int, ...]) -> Design:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ class Column:
 
 def read_column(panel: Panel, name: str) -> Column:
     """A column cell by cell, with nothing carried over. Infinite values are kept."""
+    column = _by_row(panel, name)
+    return replace(column, values=panel.on_grid(column.values))
+
+
+def _by_row(panel: Panel, name: str) -> Column:
+    """With `values` in the order of the frame's rows."""
     series = without_blanks(panel.series(name))
     kind = pd.api.types.infer_dtype(series)
     if kind in _NUMBERS:
@@ -82,7 +89,7 @@ def read_column(panel: Panel, name: str) -> Column:
             "or to text."
         )
     dtype = {"integer": np.int64, "boolean": bool}.get(kind, float)
-    return Column(np.append(values, np.nan)[panel.rows], levels, dtype)
+    return Column(values, levels, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,16 +160,26 @@ class Covariates:
                 dtype = np.int64 if panel.visits.inferred_type == "integer" else float
                 return Column(panel.visits.to_numpy(float)[:, None], dtype=dtype)
             return Column(np.arange(len(panel.visits), dtype=float)[:, None], panel.visits)
-        column = read_column(panel, name)
-        known = np.isfinite(column.values)
-        grid = column.values if known.all() else np.where(known, column.values, np.nan)
-        blank = self.seen & ~known
-        values, overruled = _collapse(grid, known, self.seen, panel.scheduled)
+        column, overruled = _by_row(panel, name), None
+        if (values := panel.by_participant(column.values)) is not None:
+            blank = self._seen_without_row
+        else:
+            grid = panel.on_grid(column.values)
+            np.copyto(grid, np.nan, where=np.isinf(grid))
+            known = ~np.isnan(grid)
+            blank = _if_any(self.seen & ~known)
+            values, overruled = _collapse(grid, known, self.seen, panel.scheduled)
         if column.levels is None and name != panel.id_column:
             check_covariate(panel, name, values, self.seen)
-        return replace(
-            column, values=values, blank=blank if blank.any() else None, overruled=overruled
-        )
+        return Column(values, column.levels, column.dtype, blank, overruled)
+
+    @cached_property
+    def _seen_without_row(self) -> np.ndarray | None:
+        return _if_any(self.seen & (self.panel.rows < 0))
+
+
+def _if_any(cells: np.ndarray) -> np.ndarray | None:
+    return cells if cells.any() else None
 
 
 def _collapse(

@@ -57,6 +57,11 @@ class Expression:
         return self.code.startswith(("C(v0)", "C(v0,"))
 
     @property
+    def is_plain_factor(self) -> bool:
+        """Whether it is such a C(), and uses no column besides."""
+        return self.is_factor and len(self.variables) == self.code.count("v0") == 1
+
+    @property
     def is_variable(self) -> bool:
         return self.code == "v0"
 

@@ -4,7 +4,7 @@ import ast
 import functools
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import formulaic
@@ -26,6 +26,11 @@ _SMALLER = "Use fewer terms, or interactions of a lower order."
 def _sides(formula: str) -> tuple[formulaic.SimpleFormula | None, formulaic.SimpleFormula]:
     if not isinstance(formula, str):
         raise SelectlikError(f"A formula is text, such as 'y ~ arm', not {formula!r}.")
+    return _parsed(formula)
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(formula: str) -> tuple[formulaic.SimpleFormula | None, formulaic.SimpleFormula]:
     limits.require_at_most(
         len(formula), limits.MOST_CHARACTERS, "The formula has {} characters", _SMALLER
     )
@@ -171,6 +176,30 @@ def learn(expression: Expression, table: pd.DataFrame, reduced: bool) -> tuple[E
     code = expression.code if expression.is_variable else f"{{{expression.code}}}"
     matrix = _materialise(expression, f"{int(reduced)} + {code}", table)
     return Encoder(expression, matrix.model_spec, reduced), np.asarray(matrix, float).T[reduced:]
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """Equal only if the labels are also written alike, as 1, 1.0 and True are not."""
+
+    labels: tuple
+    dtype: str
+    table: pd.DataFrame = field(compare=False)
+
+
+def learn_levels(
+    expression: Expression, table: pd.DataFrame, reduced: bool
+) -> tuple[Encoder, np.ndarray]:
+    """`learn` on a row for each level. formulaic takes milliseconds, so answers are remembered."""
+    column = table["v0"]
+    labels = tuple((each, repr(each)) for each in column.tolist())
+    encoder, encoded = _learnt(expression, _Levels(labels, column.dtype.name, table), reduced)
+    return encoder, encoded.copy()
+
+
+@functools.lru_cache(maxsize=32)
+def _learnt(expression: Expression, levels: _Levels, reduced: bool) -> tuple[Encoder, np.ndarray]:
+    return learn(expression, levels.table, reduced)
 
 
 def _materialise(

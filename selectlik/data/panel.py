@@ -1,6 +1,6 @@
 """A long table arranged as a grid of visits by participants."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,8 @@ MOST_VISITS = 1000
 #: Past this many distinct visits for each row of the best-attended participant, the visit column
 #: holds individual times and not a schedule.
 _SPARSEST_SCHEDULE = 4
+#: A participant's rows usually lie together, so a few participants' stay in the cache.
+_CELLS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,28 @@ class Panel:
         frame = self.frame.copy(deep=False)
         frame[name] = getattr(values, "array", values)
         return replace(self, frame=frame)
+
+    def on_grid(self, values: np.ndarray) -> np.ndarray:
+        """Numbers in the order of the frame's rows, with NaN in cells that have no row."""
+        grid = np.empty(self.rows.shape)
+        for some in self._stretches():
+            grid[:, some] = values.take(self.rows[:, some])
+            np.copyto(grid[:, some], np.nan, where=self.rows[:, some] < 0)
+        return grid
+
+    def by_participant(self, values: np.ndarray) -> np.ndarray | None:
+        """As one row of the grid, if each participant has the same finite number in every row."""
+        result = np.empty((1, len(self.ids)))
+        for some in self._stretches():
+            rows = self.rows[:, some]
+            result[0, some] = own = values.take(rows.max(0))
+            if len(rows) > 1 and not ((values.take(rows) == own) | (rows < 0)).all():
+                return None
+        return result if np.isfinite(result).all() else None
+
+    def _stretches(self) -> Iterator[slice]:
+        length = _CELLS_AT_ONCE // len(self.rows)
+        return (slice(first, first + length) for first in range(0, len(self.ids), length))
 
     def by_row(self, grid: np.ndarray) -> np.ndarray:
         """A grid's cells in the order of the frame's rows."""
@@ -116,7 +140,8 @@ def _series(frame: pd.DataFrame, name: str) -> pd.Series:
 
 def _complete(frame: pd.DataFrame, name: str) -> pd.Series:
     series = _series(frame, name)
-    if len(rows := series.index[without_blanks(series).isna()].unique()):
+    if (lacking := pd.isna(without_blanks(series).array)).any():
+        rows = series.index[lacking].unique()
         raise SelectlikError(
             f"Column {name!r} is missing in rows {listing(rows, len(rows))}, so they cannot be "
             "placed. Fill it in, or remove the rows (from a file, with skip=)."
@@ -132,7 +157,8 @@ def _numbered(ids: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if (values[1:] < values[:-1]).any():
         return pd.factorize(ids, sort=True)
     first = np.append(True, values[1:] != values[:-1])
-    return first.cumsum() - 1, pd.Index(values[first])
+    starts = np.flatnonzero(first)
+    return np.arange(len(starts)).repeat(np.diff(starts, append=len(ids))), pd.Index(values[starts])
 
 
 def as_pandas(data: Any) -> pd.DataFrame:
@@ -173,8 +199,9 @@ def arrange(
     else:
         labels, place = order_visits(_complete(frame, visit_column), visits)
 
-    most_rows = np.bincount(participant).max()
-    sparse = visits is None and len(labels) > max(_SPARSEST_SCHEDULE * most_rows, 50)
+    many = visits is None and len(labels) > 50
+    most_rows = np.bincount(participant).max() if many else len(labels)
+    sparse = len(labels) > _SPARSEST_SCHEDULE * most_rows
     if sparse and needs_schedule:
         raise SelectlikError(
             f"Column {visit_column!r} has {len(labels):,} distinct values, but nobody has more "
@@ -191,7 +218,7 @@ def arrange(
     if sparse:
         slot = pd.Series(place).groupby(participant).rank(method="dense").to_numpy(int) - 1
     rows = np.full((depth, len(ids)), -1, np.min_scalar_type(-len(frame) - 1))
-    rows[slot, participant] = np.arange(len(frame))
+    rows[slot, participant] = np.arange(len(frame), dtype=rows.dtype)
     if np.count_nonzero(rows >= 0) < len(frame):
         raise _duplicates(frame, id_column, visit_column)
 

@@ -25,7 +25,7 @@ def order_visits(column: pd.Series, declared: Sequence | None) -> tuple[pd.Index
             f"(rows {listing(rows, len(rows))}), which visits= does not list. "
             "Add the visit to visits=, or remove the rows."
         )
-    return visits, places[codes]
+    return visits, codes if (places == np.arange(len(places))).all() else places[codes]
 
 
 def _inferred(column: pd.Series, found: pd.Index) -> pd.Index:

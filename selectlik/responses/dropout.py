@@ -79,7 +79,10 @@ class Dropout(EventModel):
         modelled = self.modelled(panel, bool((panel.due[0] & (last < 0)).any()), before[0])
         trailing = panel.due & (np.arange(len(modelled))[:, None] > last)
         gone = modelled[:, None] & trailing
-        leaves = gone & (gone.cumsum(0, dtype=np.int16) == 1)
+        leaves, left = gone.copy(), np.zeros_like(gone[0])
+        for own in leaves:
+            own &= ~left
+            left |= own
         leaves &= ~self._censored(panel, leaves.any(0))
         # With modelled gaps, a trailing run of missed visits may be gaps up to any exit, or none.
         uncertain = gone & (self.gaps is not None)
