@@ -94,7 +94,8 @@ def set_up(
         return [placed(own, values) for own in (default, *others)]
 
     anchor, *rest = starts_with(held)
-    chart, start_at = Chart.of(anchor, free, units), placed(default, held | given)
+    chart = Chart.of(anchor, free, units)
+    start_at = placed(default, held | given) if given else anchor
     return Setup(bound, chart, held, start_at, rest, list(given), separation, starts_with)
 
 

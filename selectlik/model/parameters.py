@@ -109,7 +109,11 @@ class Parameters:
 
     def unconstrain(self, natural: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            pieces = [each.unconstrain(natural[span]) for each, span in spans(self.constraints)]
+            pieces = [
+                each.unconstrain(natural[span])
+                for each, span in spans(self.constraints)
+                if each.size
+            ]
         theta = np.concatenate([np.zeros(0), *pieces])
         for constraint, span in spans(self.constraints):
             if (invalid := ~np.isfinite(theta[span])).any():
@@ -119,4 +123,6 @@ class Parameters:
         return theta
 
     def mask(self, places: Sequence[int] | Mapping[int, Any]) -> np.ndarray:
-        return np.isin(np.arange(len(self.names)), list(places))
+        marked = np.zeros(len(self.names), bool)
+        marked[list(places)] = True
+        return marked
