@@ -75,10 +75,12 @@ def read_column(panel: Panel, name: str) -> Column:
 
 
 def _by_row(panel: Panel, name: str) -> Column:
-    """With `values` in the order of the frame's rows."""
+    """With `values` in the order of the frame's rows, and perhaps in its own type."""
     series = without_blanks(panel.series(name))
     kind = pd.api.types.infer_dtype(series)
-    if kind in _NUMBERS:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        values, levels = series.to_numpy(), None
+    elif kind in _NUMBERS:
         values, levels = series.to_numpy(float, na_value=np.nan), None
     elif kind in ("string", "categorical", "mixed", "mixed-integer"):
         codes, found = pd.factorize(series, sort=True)
