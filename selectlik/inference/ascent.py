@@ -44,7 +44,7 @@ class Route(NamedTuple):
 
     No step makes an entry of reach @ step larger than 1. `slack` is how far, for each unit of x,
     the value may fall while the gradient says that it rises: under an adaptive rule, the two are
-    separate approximations.
+    separate approximations. The first step is `newton`'s, or else no longer than 1.
     """
 
     origin: Any
@@ -53,6 +53,7 @@ class Route(NamedTuple):
     most_steps: Any
     tolerance: Any
     slack: Any
+    newton: Any
 
 
 def ascend(total: Sum, route: Route) -> Ascent:
@@ -106,8 +107,8 @@ def _judged(route: Route, state: _State, value: jax.Array, raw_gradient: jax.Arr
     concave = after < before
     memory = _choose(concave, state.memory, _LBFGS.init(position))
     update, memory = _LBFGS.update(-gradient, memory, position)
-    # optax would cut the first step to a length of 1, but here the curvature is known already.
-    onward = jnp.where(best.steps < 0, gradient, jnp.where(concave, -update, 3 * step))
+    onward = jnp.where(concave | (best.steps < 0), -update, 3 * step)
+    onward = jnp.where(route.newton & (best.steps < 0), gradient, onward)
     onward = jnp.where(onward @ gradient > 0, onward, -update)
     near = jnp.maximum(gradient @ gradient, gradient @ onward) < route.tolerance**2
     onward /= jnp.maximum(jnp.abs(route.reach @ onward).max(), 1)

@@ -11,7 +11,7 @@ from selectlik.inference.surface import Point, Surface, whiten
 #: Distances from the maximum in standard errors: aimed for, accepted, and good enough to explore.
 TARGET, ACCEPTED, ROUGH = 1e-5, 1e-3, 0.05
 #: With each participant's mean gradient this small, in natural units, a Hessian is worth taking.
-_SETTLED = 0.1
+_SETTLED = 0.03
 #: Rounds in a row that may gain nothing before a climb gives up.
 _PATIENCE = 2
 
@@ -115,7 +115,8 @@ class Climber:
     def from_guide(self, theta: np.ndarray, guide: Point, share: float) -> Point:
         """From a maximum of a `share` of the cohort, whose curvature saves the first Hessian."""
         most = min(self._round, self.most_steps)
-        reached = self._ascend(theta, guide.whitener * np.sqrt(share), most, self.target / 3)
+        whitener = guide.whitener * np.sqrt(share)
+        reached = self._ascend(theta, whitener, most, self.target / 3, newton=not guide.flat.size)
         return self.climb(reached.theta, reached.steps)
 
     def off_plateau(self, point: Point) -> Point:
@@ -141,8 +142,13 @@ class Climber:
         )
 
     def _ascend(
-        self, theta: np.ndarray, whitener: np.ndarray, most: int, tolerance: float
+        self,
+        theta: np.ndarray,
+        whitener: np.ndarray,
+        most: int,
+        tolerance: float,
+        newton: bool = False,
     ) -> Ascent:
-        reached = self.surface.ascend(theta, whitener, most, tolerance)
+        reached = self.surface.ascend(theta, whitener, most, tolerance, newton)
         self.report(reached.steps, reached.value)
         return reached

@@ -100,29 +100,25 @@ def _walk(
 def _profile(
     climber: Climber, home: Point, place: int, size: float
 ) -> Iterator[tuple[Ascent, float]]:
-    """The profile and its slope at each stop. A climb starts where the ridge was heading.
+    """The profile and its slope at each stop.
 
     Ending d standard errors from the ridge puts the slope out by about d * `stiffness` at most. So
-    a steep descent needs only a loose climb, which is finished unless the descent plainly goes on.
+    on a steep descent a loose climb will do, from where the ridge was heading. It counts only if
+    the descent plainly goes on: on a level stretch, such a start can lead to a lower ridge.
     """
     directions = climber.surface.chart.directions
     # The shortest move in natural units, so the intercept absorbs the change of slope.
     move = size * directions[place] / (directions[place] @ directions[place])
     stiffness = np.linalg.norm(np.linalg.solve(home.whitener, move))
-    root, shortest = directions @ home.whitener, directions @ move
-    heading = shortest if home.flat.size else size * root @ root[place] / (root[place] ** 2).sum()
+    heading = shortest = directions @ move
     theta, value, slope = climber.inland(home), home.value, 0.0
     for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
-        stride = stop - theta[place] / size
-        tolerance = max(ROUGH, -slope / stiffness / 4)
-        reached = climber.approach(theta + stride * heading, [place], home, tolerance)
-        if not np.isfinite(reached.value):
-            reached = climber.approach(theta + stride * shortest, [place], home)
-        elif tolerance > ROUGH and not (
-            reached.gradient @ move < slope / 2
-            and reached.value + tolerance**2 < min(value, home.value - _PLAUSIBLE)
-        ):
-            reached = climber.approach(reached.theta, [place], home)
+        stride, reached = stop - theta[place] / size, None
+        if (loose := -slope / stiffness / 4) > ROUGH and value < home.value - _PLAUSIBLE:
+            quick = climber.approach(theta + stride * heading, [place], home, loose)
+            if -np.inf < quick.value < value - loose**2 and quick.gradient @ move < slope / 2:
+                reached = quick
+        reached = reached or climber.approach(theta + stride * shortest, [place], home)
         # Over a short stride, or along a flat direction, the climb's own error would be magnified.
         if stride > 0.1 and not home.flat.size:
             heading = (reached.theta - theta) / stride

@@ -123,7 +123,12 @@ class Surface:
         return Point(theta, float(value), gradient @ directions, information, floor, steps)
 
     def ascend(
-        self, theta: np.ndarray, whitener: np.ndarray, most_steps: int, tolerance: float
+        self,
+        theta: np.ndarray,
+        whitener: np.ndarray,
+        most_steps: int,
+        tolerance: float,
+        newton: bool = False,
     ) -> Ascent:
         """Over the columns of `whitener`. Steps are short near the default start, so that they do
         not leap onto a plateau, and long far from it, so that they can come back.
@@ -133,7 +138,7 @@ class Surface:
         basis[:, : whitener.shape[1]] = chart.directions @ whitener
         limits = 1 + np.abs(chart.coordinates(theta))
         reach[: len(whitener), : whitener.shape[1]] = whitener / limits[:, None]
-        route = Route(theta, basis, reach, most_steps, tolerance, float(self.slack))
+        route = Route(theta, basis, reach, most_steps, tolerance, float(self.slack), newton)
         found = (
             self._once(lambda: self._follow(route), *route) if most_steps else self._follow(route)
         )
