@@ -8,6 +8,10 @@ import pytest
 from scipy import special, stats
 
 import selectlik as sl
+from selectlik.inference.diagnosis import deterministic
+from selectlik.inference.starts import set_up
+from selectlik.inference.surface import Point
+from selectlik.model.binding import bind
 from selectlik.numerics.bivariate_normal import log_orthant
 from tests.cohorts import fit_with_problems
 
@@ -65,6 +69,14 @@ def test_selection_on_the_outcome_itself_is_a_boundary():
     assert fit.params["response:rho"] > 0.999
     assert fit.conf_int().loc["response:rho"].isna().all()
     assert "boundary" in fit.summary()
+
+
+def test_curvature_at_a_correlation_of_one_does_not_hide_the_boundary():
+    setup = set_up(bind(HECKMAN, FRAME), None, None)
+    size = len(setup.start)
+    for coordinate, expected in (5, []), (28, [size - 1]):
+        theta = np.append(setup.start[:-1], coordinate)
+        assert deterministic(setup, Point(theta, 0, 0 * theta, np.eye(size), 1e-6, 0)) == expected
 
 
 def test_what_the_unselected_hold_does_not_matter():

@@ -23,6 +23,8 @@ from selectlik.responses.bound_threshold import BoundThreshold
 _DRIFTED, _RUNAWAY = 2.0, 6.0
 #: A dependence this strong is a correlation of 0.9994 with the propensity to leave.
 _DETERMINISTIC = 30.0
+#: This strong, it is within 1e-12 of 1, and any curvature that shows there is rounding error.
+_ROUNDING = 1e6
 #: The chance of finding none when this many are expected is 0.001.
 _TOO_MANY_TO_MISS = 7.0
 
@@ -47,11 +49,11 @@ def drift(setup: Setup, point: Point) -> np.ndarray:
 
 def deterministic(setup: Setup, point: Point) -> list[int]:
     """The dependence parameters that are on their way to infinity."""
-    if is_maximum(point) and not point.flat.size:
-        return []
-    strong = np.abs(strengths(point.theta, setup.dependence)) > _DETERMINISTIC
+    curved = is_maximum(point) and not point.flat.size
+    limit = _ROUNDING if curved else _DETERMINISTIC
+    strong = np.abs(strengths(point.theta, setup.dependence)) > limit
     if isinstance(setup.bound.response, BoundThreshold):
-        strong = np.abs(point.theta[list(setup.dependence)]) > np.arcsinh(_DETERMINISTIC)
+        strong = np.abs(point.theta[list(setup.dependence)]) > np.arcsinh(limit)
     if setup.bound.outcomes.discrete:
         # Between discrete values the probabilities saturate long before the slope is that steep.
         strong |= np.abs(strengths(drift(setup, point), setup.dependence)) > _DRIFTED / 2
