@@ -43,6 +43,27 @@ def test_the_factored_design_is_formulaics_design(terms):
     np.testing.assert_allclose(ours.reshape(expected.shape), expected, atol=1e-12)
 
 
+def test_levels_that_are_equal_but_written_differently_keep_their_names():
+    for kind, label in (int, "1"), (float, "1.0"), (bool, "True"):
+        bound = bind(model("y ~ C(flag)", None), FRAME.astype({"flag": kind}))
+        assert bound.parameters.names[1] == f"outcome:C(flag)[T.{label}]"
+
+
+@pytest.mark.parametrize("origin", [0, 2000])
+def test_a_long_table_is_read_and_regressed_whole(origin):
+    rng, ids = np.random.default_rng(0), np.arange(120_000) // 2
+    x = origin + rng.uniform(size=60_000)[ids]
+    x[-1] += 0.5
+    frame = pd.DataFrame({"id": ids, "visit": np.arange(len(x)) % 2, "x": x})
+    frame["y"] = x + rng.normal(size=len(x))
+    frame = frame.drop(index=100_001)
+    bound = bind(model("y ~ x + I(x**2)", None), frame)
+    np.testing.assert_array_equal(bound.panel.by_row(bound.covariates["x"].values), frame["x"])
+    fitted = bound.panel.by_row(bound.outcome.design.everywhere(bound.starts[0][:3]))
+    expected = np.polynomial.Polynomial.fit(frame["x"], frame["y"], 2)(frame["x"])
+    np.testing.assert_allclose(fitted, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "convert",
     [
