@@ -44,7 +44,7 @@ class Route(NamedTuple):
 
     No step makes an entry of reach @ step larger than 1. `slack` is how far, for each unit of x,
     the value may fall while the gradient says that it rises: under an adaptive rule, the two are
-    separate approximations.
+    separate approximations. The first step is `newton`'s, or else no longer than 1.
     """
 
     origin: Any
@@ -53,6 +53,7 @@ class Route(NamedTuple):
     most_steps: Any
     tolerance: Any
     slack: Any
+    newton: Any
 
 
 def ascend(total: Sum, route: Route) -> Ascent:
@@ -70,7 +71,7 @@ def compile_ascent_ahead(total: Sum, theta: np.ndarray) -> None:
         compile_sum_ahead(total, theta, 1)
         return
     square = np.zeros((len(theta),) * 2)
-    compile_ahead(compiled_ascent, total, Route(theta, square, square, 0, 0.0, 0.0))
+    compile_ahead(compiled_ascent, total, Route(theta, square, square, 0, 0.0, 0.0, False))
 
 
 @functools.partial(jax.jit, compiler_options=OPTIONS)
@@ -115,6 +116,7 @@ def _judged(route: Route, state: _State, value: jax.Array, raw_gradient: jax.Arr
     memory = _choose(concave, state.memory, _LBFGS.init(position))
     update, memory = _LBFGS.update(-gradient, memory, position)
     onward = jnp.where(concave | (best.steps < 0), -update, 3 * step)
+    onward = jnp.where(route.newton & (best.steps < 0), gradient, onward)
     onward = jnp.where(onward @ gradient > 0, onward, -update)
     near = jnp.maximum(gradient @ gradient, gradient @ onward) < route.tolerance**2
     onward /= jnp.maximum(jnp.abs(route.reach @ onward).max(), 1)

@@ -1,11 +1,12 @@
 """Other maxima, found by walking the profile likelihood of each dependence parameter."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
+from selectlik.inference.ascent import Ascent
+from selectlik.inference.climbing import ACCEPTED, ROUGH, Climber, is_maximum
 from selectlik.inference.surface import Point
 
 #: Slopes per standard deviation, in the link's own spread. As a correlation between the outcome
@@ -81,25 +82,45 @@ def _walk(
     climber: Climber, home: Point, place: int, size: float
 ) -> tuple[list[Stop], list[np.ndarray]]:
     """Away from home in the direction of `size`: the stops, and the last of each uphill stretch."""
-    stops, rises = [], []
-    directions = climber.surface.chart.directions
-    # The shortest move in natural units, so the intercept absorbs the change of slope.
-    move = size * directions[place] / (directions[place] @ directions[place])
+    stops, rises, value, uphill = [], [], home.value, None
     hopeless = home.value - 10 - 0.05 * climber.surface.count
-    theta, value, uphill = climber.inland(home), home.value, None
-    for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
-        reached = climber.approach(
-            theta + directions @ move * (stop - theta[place] / size), [place], home
-        )
+    for reached, slope in _profile(climber, home, place, size):
         if reached.value < hopeless:
             break
         stops.append(Stop(place, reached.theta, reached.value))
-        if reached.gradient @ move > ACCEPTED or (
-            uphill is None and reached.value > value + ACCEPTED
-        ):
+        if slope > ACCEPTED or (uphill is None and reached.value > value + ACCEPTED):
             uphill = reached.theta
         elif uphill is not None:
             rises.append(uphill)
             uphill = None
-        theta, value = reached.theta, reached.value
+        value = reached.value
     return stops, rises + ([] if uphill is None else [uphill])
+
+
+def _profile(
+    climber: Climber, home: Point, place: int, size: float
+) -> Iterator[tuple[Ascent, float]]:
+    """The profile and its slope at each stop.
+
+    Ending d standard errors from the ridge puts the slope out by about d * `stiffness` at most. So
+    on a steep descent a loose climb will do, from where the ridge was heading. It counts only if
+    the descent plainly goes on: on a level stretch, such a start can lead to a lower ridge.
+    """
+    directions = climber.surface.chart.directions
+    # The shortest move in natural units, so the intercept absorbs the change of slope.
+    move = size * directions[place] / (directions[place] @ directions[place])
+    stiffness = np.linalg.norm(np.linalg.solve(home.whitener, move))
+    heading = shortest = directions @ move
+    theta, value, slope = climber.inland(home), home.value, 0.0
+    for stop in _STOPS[theta[place] / size + 0.1 * (_STOPS != 0) < _STOPS]:
+        stride, reached = stop - theta[place] / size, None
+        if (loose := -slope / stiffness / 4) > ROUGH and value < home.value - _PLAUSIBLE:
+            quick = climber.approach(theta + stride * heading, [place], home, loose)
+            if -np.inf < quick.value < value - loose**2 and quick.gradient @ move < slope / 2:
+                reached = quick
+        reached = reached or climber.approach(theta + stride * shortest, [place], home)
+        # Over a short stride, or along a flat direction, the climb's own error would be magnified.
+        if stride > 0.1 and not home.flat.size:
+            heading = (reached.theta - theta) / stride
+        theta, value, slope = reached.theta, reached.value, reached.gradient @ move
+        yield reached, slope

@@ -130,7 +130,12 @@ class Surface:
         return Point(theta, float(value), gradient @ directions, information, floor, steps)
 
     def ascend(
-        self, theta: np.ndarray, whitener: np.ndarray, most_steps: int, tolerance: float
+        self,
+        theta: np.ndarray,
+        whitener: np.ndarray,
+        most_steps: int,
+        tolerance: float,
+        newton: bool = False,
     ) -> Ascent:
         """Over the columns of `whitener`. Steps are short near the default start, so that they do
         not leap onto a plateau, and long far from it, so that they can come back.
@@ -140,7 +145,9 @@ class Surface:
         basis[:, : whitener.shape[1]] = chart.directions @ whitener
         limits = 1 + np.abs(chart.coordinates(theta))
         reach[: len(whitener), : whitener.shape[1]] = whitener / limits[:, None]
-        route = Route(theta, basis, reach, int(most_steps), float(tolerance), float(self.slack))
+        # A NumPy number in place of a Python one would compile the climb a second time.
+        scalars = int(most_steps), float(tolerance), float(self.slack), bool(newton)
+        route = Route(theta, basis, reach, *scalars)
         found = (
             self._once(lambda: self._follow(route), *route) if most_steps else self._follow(route)
         )
