@@ -93,10 +93,17 @@ class _Cells:
         participants = self.where.shape[1] if self.where.shape[1] > 1 else None
         if self.places is None:
             return learn(expression, table, reduced, participants)
-        if expression.is_factor or not pd.api.types.is_numeric_dtype(table["v0"]):
-            limits.check_levels(expression.text, len(table), participants)
-            limits.check_values(expression.text, len(table), len(table) * self.where.size)
-        return learn_levels(expression, table, reduced)
+
+        def check_levels(count: int) -> None:
+            if expression.is_factor or not pd.api.types.is_numeric_dtype(table["v0"]):
+                limits.check_levels(expression.text, count, participants)
+                limits.check_values(expression.text, count, count * self.where.size)
+
+        check_levels(len(table))
+        encoder, encoded = learn_levels(expression, table, reduced)
+        # levels= can name more than the data have.
+        check_levels(len(encoded))
+        return encoder, encoded
 
     def _refuse_numbers_as_text(self) -> None:
         text, first = self.expression.text, self.table["v0"]
