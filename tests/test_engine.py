@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import chex
@@ -15,6 +16,7 @@ import pytest
 import selectlik as sl
 from selectlik.engine import blocks
 from selectlik.engine.blocks import map_items, pack
+from selectlik.engine.compilation import compile_ahead
 from selectlik.engine.streaming import compiled_derivatives
 from selectlik.engine.summation import Part, Total
 from selectlik.inference.ascent import compiled_ascent
@@ -139,3 +141,23 @@ def test_fresh_processes_give_the_same_bytes_and_more_devices_the_same_answer():
     assert (one[0], three[0]) == (1, 3)
     for single, spread in zip(one[1:], three[1:], strict=True):
         np.testing.assert_allclose(spread, single, rtol=1e-9, atol=1e-7)
+
+
+def test_a_program_compiled_ahead_is_not_compiled_again(x64):
+    program, compiled = jax.jit(lambda x, scale: scale * x.sum()), []
+
+    def listener(event, _, **details):
+        if "backend_compile" in event:
+            compiled.append(threading.current_thread() in before)
+
+    before = set(threading.enumerate())
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        for _ in range(2):
+            compile_ahead(program, np.zeros(3), 0.0)
+        for worker in set(threading.enumerate()) - before:
+            worker.join()
+        assert float(program(np.ones(3), 2.0)) == 6
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+    assert compiled == [False]
