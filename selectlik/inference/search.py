@@ -14,6 +14,8 @@ from selectlik.inference.surface import Point
 _STOPS = np.array([-5.0, -2.2, -1.0, -0.4, 0.0, 0.4, 1.0, 2.2, 5.0])
 #: Maxima whose correlations are all this close are the same one.
 _SAME = 0.02
+#: A profile that is level this far out is at its limit, and not at an inflection.
+_RUNAWAY = 30.0
 #: The fall in log-likelihood at which a likelihood-ratio test rejects at the 1% level.
 _PLAUSIBLE = 3.32
 
@@ -50,7 +52,9 @@ def search(
         home = merged(found, dependence)[0]
         for side in (-1, 1):
             walk, rises = _walk(climber, home, place, side * size)
-            found += [climber.past_inflection(climber.climb(at), list(dependence)) for at in rises]
+            for summit in map(climber.climb, rises):
+                finite = [k for k in dependence if abs(summit.theta[k] / dependence[k]) < _RUNAWAY]
+                found.append(climber.past_inflection(summit, finite))
             stops += walk
             advance()
     return found, stops
