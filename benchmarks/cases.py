@@ -19,6 +19,7 @@ import numpy as np
 import selectlik as sl
 from benchmarks import plain_jax, stan
 from benchmarks.catalogue import VARIANTS, WORKLOADS, Workload
+from selectlik.engine.machine import machine, using
 from selectlik.inference.assembly import Method
 from selectlik.inference.refits import Refitter
 from selectlik.model.binding import bind
@@ -77,9 +78,10 @@ def stages(work: Workload, size: int) -> dict:
     times = [_timed_fit(model, frame)[0]]
     while sum(times) < 1:
         times.append(_timed_fit(model, frame)[0])
-    start = time.perf_counter()
-    surface = Refitter.of(bind(model, frame), {}, Method(), fit.refinement).surface
-    preparation = time.perf_counter() - start
+    with using(machine()):
+        start = time.perf_counter()
+        surface = Refitter.of(bind(model, frame), {}, Method(), fit.refinement).surface
+        preparation = time.perf_counter() - start
     repeats = 5 if size <= 10_000 else 2
     return {
         "preparation": preparation,

@@ -23,7 +23,7 @@ from selectlik.inference.summits import Expedition
 from selectlik.inference.surface import Point
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import BoundModel
-from selectlik.model.reweighting import Reweighting, with_weights
+from selectlik.model.reweighting import Reweighting
 from selectlik.numerics.precision import in_float64
 
 #: Participants, over all replicates, that are prepared at once.
@@ -157,7 +157,7 @@ class _Resampler:
 
     def _afresh(self, weights: np.ndarray) -> Replicate:
         members, fit = np.flatnonzero(weights), self.fit
-        bound = with_weights(replace(fit.bound, design=None).select(members), weights[members])
+        bound = replace(fit.bound, design=None).select(members).with_weights(weights[members])
         method = Method(reml=fit.reml)
         own = Refitter.of(bound, fixed_values(fit), method, fit.refinement).afresh({}).fit
         found = Replicate.of(own)._replace(bse=own.bse.to_dict() if self._has_errors else {})

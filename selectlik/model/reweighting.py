@@ -9,16 +9,8 @@ import jax
 import numpy as np
 
 from selectlik.engine.summation import Part, Total
-from selectlik.model.binding import BoundModel
 from selectlik.model.continuous_plan import ContinuousPlan
 from selectlik.model.totals import Totals
-
-
-def with_weights(bound: BoundModel, weights: np.ndarray) -> BoundModel:
-    covariates = bound.covariates
-    return replace(
-        bound, covariates=replace(covariates, panel=replace(covariates.panel, weights=weights))
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +20,7 @@ class Reweighting:
     def _parts(self, weights: np.ndarray, capacities: list[int] | None) -> list[Part]:
         """Leading axes of `weights` pass through to whatever depends on them."""
         own = self.totals
-        plans = tuple(replace(each, bound=with_weights(each.bound, weights)) for each in own.plans)
+        plans = tuple(replace(each, bound=each.bound.with_weights(weights)) for each in own.plans)
         pooling = own.pooling and replace(own.pooling, plan=cast(ContinuousPlan, plans[0]))
         everybody = np.ones(own.bound.count, bool)
         return replace(own, plans=plans, pooling=pooling).parts(everybody, capacities)
