@@ -1,12 +1,15 @@
 """Intervals from the profile likelihood."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
+from selectlik.analysis.ridges import Ridge
+from selectlik.analysis.targets import Target, Tracker
 from selectlik.errors import SelectlikError, SelectlikWarning
 from selectlik.inference import Fit
 from selectlik.inference.refits import Refit, Refitter, require_likelihood
@@ -34,6 +37,28 @@ class Profile:
     level: float
     llf: float
     table: pd.DataFrame
+    _ridges: tuple[Ridge, ...] = field(repr=False)
+
+    @in_float64
+    def interval(self, **estimand: Any) -> pd.Series:
+        """An estimand's interval that follows this profile, where Wald's takes it for a parabola.
+
+        Args:
+            estimand: As for `sensitivity`.
+        """
+        tracker, cut = Tracker(Target.split(estimand)[0]), _cut(self.llf, self.level)
+        ends = np.array([each.reach(tracker, cut) for each in self._ridges])
+        if tracker.target.parameter == self.parameter:
+            ends[:] = self.conf_low, self.conf_high
+        elif np.isnan([self.conf_low, self.conf_high]).any():
+            ends[:] = np.nan
+        labels, columns = tracker.columns(self._ridges[0].summit, self.level)
+        found = {"conf_low": ends[:, 0].min(), "conf_high": ends[:, 1].max()}
+        return pd.Series(labels | {"estimate": columns["estimate"]} | found)
+
+
+def _cut(top: float, level: float) -> float:
+    return top - critical_value(level) ** 2 / 2
 
 
 @in_float64
@@ -50,13 +75,14 @@ def profile(fit: Fit, parameter: str, *, level: float = 0.95) -> Profile:
         Refitter.like(fit, {parameter: fit.working_params[parameter]}),
         fit.bound.parameters.bounds[:, place],
     )
-    walker = _Walker(refitter, parameter, lower, upper, top - critical_value(level) ** 2 / 2, [])
-    ends = []
+    walker = _Walker(refitter, parameter, lower, upper, _cut(top, level), [])
+    ends, ridges = [], []
     for value, params in summits:
         if value > walker.cut:
             home = walker.home(params)
             error = fit.bse[parameter] if np.isfinite(fit.bse[parameter]) else None
-            ends.append([walker.walk(home, params[parameter], error, side) for side in (-1, 1)])
+            ridges.append(ridge := Ridge(home.fit, {}))
+            ends.append([walker.walk(home, ridge, error, side) for side in (-1, 1)])
     table = pd.DataFrame(walker.tried, columns=["value", "llf", "converged"]).drop_duplicates(
         "value"
     )
@@ -81,6 +107,7 @@ def profile(fit: Fit, parameter: str, *, level: float = 0.95) -> Profile:
         level,
         top,
         table.sort_values("value", ignore_index=True),
+        tuple(ridges),
     )
 
 
@@ -134,7 +161,9 @@ class _Walker:
             self._value(free), self.refitter.near({self.name: self._value(free)}, near)
         )
 
-    def walk(self, near: Refit, estimate: float, error: float | None, side: int) -> float:
+    def walk(self, near: Refit, ridge: Ridge, error: float | None, side: int) -> float:
+        """To one end of the interval. The `ridge` gains the fit at each step."""
+        estimate = ridge.summit.working_params[self.name]
         (start, slope), bounded = self._free(estimate), np.isfinite(self.lower)
         natural = 1.0 if bounded else self.refitter.unit(self.name)
         step, here = min(error * slope, 2 * natural) / 2 if error else natural / 2, start
@@ -148,6 +177,7 @@ class _Walker:
                 return np.nan
             if not found.fit.converged:
                 return np.nan
+            ridge.steps[ahead - start] = found.fit
             if found.fit.llf < self.cut:
                 return self._root(here, ahead, near)
             if bounded and k > _EVEN_STEPS and abs(found.fit.llf - near.fit.llf) < _LEVEL:

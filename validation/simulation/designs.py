@@ -11,6 +11,7 @@ import selectlik as sl
 from validation.simulation import cohorts
 
 SELECTION, MAR, COMPLETE = "Selection model", "MAR", "Complete cases"
+PROFILED = "The same, by profile"
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class Analysis:
 
 @dataclass(frozen=True)
 class Estimand:
-    """`read` gives a row with an estimate and its interval, or None if the model has none."""
+    """`read` gives a row with an estimate and its interval, or None if the model has none.
+    `target` names it to `Profile.interval`.
+    """
 
     label: str
     truth: float
     read: Callable[[sl.Fit], pd.Series | None]
+    target: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Design:
     estimands: tuple[Estimand, ...]
     right_model: bool = True
     replicates: int = 1000
+    #: A parameter along whose profile likelihood the selection model gives intervals too.
+    profiled: str | None = None
 
 
 def parameter(name: str, truth: float) -> Estimand:
@@ -50,7 +56,7 @@ def parameter(name: str, truth: float) -> Estimand:
         estimate = pd.Series({"estimate": fit.params[name], "std_error": fit.bse[name]})
         return pd.concat([estimate, fit.conf_int().loc[name]])
 
-    return Estimand(f"`{name}`", truth, read)
+    return Estimand(f"`{name}`", truth, read, {"parameter": name})
 
 
 def completers(frame: pd.DataFrame) -> pd.DataFrame:
@@ -91,9 +97,16 @@ def average_effect(fit: sl.Fit) -> pd.Series:
 
 MEANS = sl.Gaussian("y ~ (base + arm) * C(visit)")
 TRIAL = repeated(MEANS, sl.Dropout("~ lag(y) + y"))
+EFFECT: dict[str, Any] = {"at": {"visit": 4}}
+CONTROL: dict[str, Any] = {"at": {"visit": 4, "arm": 0}}
 LAST_VISIT = (
-    Estimand("Effect at visit 4", -0.5, lambda f: sl.contrast(f, "arm", at={"visit": 4}).iloc[0]),
-    Estimand("Control mean at visit 4", 0, lambda f: sl.means(f, "arm", at={"visit": 4}).iloc[0]),
+    Estimand(
+        "Effect at visit 4",
+        -0.5,
+        lambda fit: sl.contrast(fit, "arm", **EFFECT).iloc[0],
+        EFFECT | {"contrast": "arm"},
+    ),
+    Estimand("Control mean at visit 4", 0, lambda fit: sl.means(fit, **CONTROL).iloc[0], CONTROL),
 )
 LINE = tuple(
     parameter(f"outcome:{name}", truth)
@@ -111,6 +124,7 @@ DESIGNS = {
         TRIAL,
         (*LAST_VISIT, parameter("response:y", 0.8)),
         replicates=4000,
+        profiled="response:y",
     ),
     "gaussian_gaps": Design(
         "Gaps in a normal outcome",
