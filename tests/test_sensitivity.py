@@ -119,6 +119,19 @@ def test_a_profile_interval_ends_where_the_test_rejects(name):
         assert 2 * (fit.llf - held.llf) == pytest.approx(stats.chi2.ppf(0.9, 1), abs=1e-3)
 
 
+def test_an_interval_along_the_slopes_profile_is_the_estimands_own_profile():
+    fit, name = sl.fit(MODEL, FRAME), "outcome:C(visit)[T.4]"
+    along, own = sl.profile(fit, "response:y"), sl.profile(fit, name)
+    found, wald = along.interval(parameter=name), fit.conf_int().loc[name]
+    exact = np.array([own.conf_low, own.conf_high])
+    error = np.abs(found[["conf_low", "conf_high"]].to_numpy(float) - exact).max()
+    assert error < 0.02 * fit.bse[name] < 0.2 * np.abs(wald - exact).max()
+    assert along.interval(parameter="response:y").conf_low == along.conf_low
+    effect = along.interval(contrast="arm")
+    assert effect.estimate == pytest.approx(sl.contrast(fit, "arm")["estimate"].iloc[-1], abs=1e-5)
+    assert effect.conf_low < effect.estimate < effect.conf_high
+
+
 def test_identification_names_what_trades_off():
     table = pd.DataFrame({"y": [0, 1, np.nan], "n": [30, 50, 20]})
     binary = sl.SelectionModel(sl.Bernoulli("y ~ 1"), sl.Nonresponse("~ y"))
