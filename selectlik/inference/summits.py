@@ -19,6 +19,8 @@ from selectlik.model.totals import Totals, roughened
 #: A cohort more than twice this size is explored on a random subsample of it. Adaptive integrals
 #: cost about a hundred times more each, so they are explored on fewer.
 SUBSAMPLE, ADAPTIVE_SUBSAMPLE = 20_000, 4000
+#: A subsample that leaves a sign open is followed by one this many times as large.
+_GROWTH = 8
 #: A summit this far below the subsample's best is far lower still in the whole cohort.
 _OUT_OF_CONTENTION = 25.0
 _ADAPTIVE_SLACK = 0.3
@@ -109,19 +111,18 @@ class Expedition:
         first, keep_first = self._first(explorer, totals)
         self.advance()
         found, stops = self._search(explorer, first)
-        if explorer is not climber:
-            share = explorer.surface.count / climber.surface.count
-            lowest = found[0].value - _OUT_OF_CONTENTION
-
-            def on_cohort(point: Point) -> Point:
-                return climber.from_guide(explorer.inland(point), point, share)
-
-            first = on_cohort(first) if keep_first else first
-            found = merged([on_cohort(each) for each in found if each.value > lowest], dependence)
+        while explorer is not climber:
+            size *= _GROWTH
+            grows = stops and not totals.bound.pieces and count > 2 * size
+            larger = self.climber(totals, size) if grows else climber
+            first = _carried(first, explorer, larger) if keep_first else first
+            close = [each for each in found if each.value > found[0].value - _OUT_OF_CONTENTION]
+            found = merged([_carried(each, explorer, larger) for each in close], dependence)
             if stops:
                 # The subsample could not tell the signs apart, so it may have missed a summit.
-                more, stops = self._search(climber, found[0])
+                more, stops = self._search(larger, found[0])
                 found = merged(found + more, dependence)
+            explorer = larger
         self.advance()
         chosen = first if keep_first else found[0]
         rising = sorted(stops, key=lambda each: each.value)
@@ -160,6 +161,12 @@ class Expedition:
             ):
                 first, chosen = explorer.past_inflection(other, held), False
         return first, chosen
+
+
+def _carried(point: Point, explorer: Climber, larger: Climber) -> Point:
+    """From a maximum of a subsample to that of more people."""
+    share = explorer.surface.count / larger.surface.count
+    return larger.from_guide(explorer.inland(point), point, share)
 
 
 def _not_finite(totals: Totals, theta: np.ndarray) -> SelectlikError:
