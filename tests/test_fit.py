@@ -167,6 +167,20 @@ def test_a_subsample_start_does_not_change_the_answer(monkeypatch):
     assert_same_fit(sl.fit(model(), frame), whole)
 
 
+def test_a_subsample_that_leaves_the_sign_open_grows(monkeypatch):
+    frame, walked, search = trial(20_000), [], summits.search
+    whole = sl.fit(model(), frame)
+
+    def noted(climber, *rest):
+        walked.append(climber.surface.count)
+        return search(climber, *rest)
+
+    monkeypatch.setattr(summits, "SUBSAMPLE", 100)
+    monkeypatch.setattr(summits, "search", noted)
+    assert_same_fit(sl.fit(model(), frame), whole)
+    assert walked in ([100, 800], [100, 800, 6400])
+
+
 @pytest.mark.slow
 def test_forty_five_irregular_visits_recover_the_truth():
     frame = long_frame(np.zeros((400, 45))).drop(columns="y")
