@@ -39,7 +39,7 @@ def weighted_panel(
     arrange: Callable[[Any], Panel],
     data: Any,
     freq_weights: str | None,
-    sampling_weights: str | None = None,
+    sampling_weights: str | None,
 ) -> Panel | None:
     """Without those of weight 0, or None if that is everybody, as it may be in a piece.
 
@@ -48,8 +48,10 @@ def weighted_panel(
     panel = arrange(data)
     if freq_weights is None and sampling_weights is None:
         return panel
-    weights = raw_weights(panel, freq_weights, sampling_weights)
     frequencies = None if freq_weights is None else raw_weights(panel, freq_weights, None)
+    weights = raw_weights(panel, None, sampling_weights)
+    if frequencies is not None:
+        weights *= frequencies
     if not weights.any():
         return None
     if not weights.all():
