@@ -62,7 +62,7 @@ class Stan:
     compile_seconds: float
 
     @classmethod
-    def built_in(cls, folder: Path) -> "Stan | None":
+    def built_in(cls, folder: Path) -> Stan | None:
         if "CMDSTAN" not in os.environ:
             return None
         shutil.copy(Path(__file__).with_name("dropout.stan"), folder)

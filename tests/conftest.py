@@ -4,8 +4,6 @@ from pathlib import Path
 import jax
 import pytest
 
-from selectlik.engine.compilation import OPTIONS
-
 _SHORT = ("not long and not slow", "slow")
 
 
@@ -15,9 +13,9 @@ def pytest_configure(config):
     The test of fresh processes puts the defaults back.
     """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    quick = {"xla_backend_optimization_level": 0} if config.option.markexpr in _SHORT else {}
-    flags = (f"--{name}={str(value).lower()}" for name, value in ((OPTIONS or {}) | quick).items())
-    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+    if config.option.markexpr in _SHORT:
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_optimization_level=0".strip()
 
 
 @pytest.fixture(autouse=True)

@@ -49,14 +49,14 @@ class Average:
         return np.concatenate([[people, spread, self.estimate], self.variation])
 
     @classmethod
-    def joined(cls, pieces: np.ndarray) -> "Average":
+    def joined(cls, pieces: np.ndarray) -> Average:
         people = pieces[:, 0]
         within, estimate, *variation = np.average(pieces[:, 1:], 0, people)
         spread = within + np.average((pieces[:, 2] - estimate) ** 2, 0, people)
         error = spread / max(people.sum() - 1, 1)
         return cls(estimate, np.array(variation), np.zeros(1), from_covariates=error)
 
-    def __sub__(self, other: "Average") -> "Average":
+    def __sub__(self, other: Average) -> Average:
         return Average(
             self.estimate - other.estimate, self.variation - other.variation, self.each - other.each
         )
@@ -137,7 +137,7 @@ def _linear(design: Design, visits: list[int]) -> Callable[[np.ndarray | None], 
 
     def under(shares: np.ndarray | None) -> Averager:
         features = (np.average(design.cells(t, members), 1, shares) for t in visits)
-        gradients = list(map(design.expand, visits, features))
+        gradients = list(map(design.expand, visits, features, strict=True))
 
         def averages(fit: Source) -> Averages:
             beta, found = centre_of(fit)[: len(design.columns)], []

@@ -187,7 +187,7 @@ def _incomparable(small: Fit, large: Fit) -> str | None:
     if not (small.converged and large.converged):
         return "A fit did not converge."
     records = _record(small.bound), _record(large.bound)
-    same = len(records[0]) == len(records[1]) and all(map(np.array_equal, *records))
+    same = len(records[0]) == len(records[1]) and all(map(np.array_equal, *records, strict=True))
     if not same or small.model.conditions_on_appearing != large.model.conditions_on_appearing:
         return (
             "They are likelihoods of different data, or only one includes the pattern of response."

@@ -47,7 +47,7 @@ class Imputer:
     seed: int
 
     @classmethod
-    def of(cls, source: Source, count: int, seed: int, correlation: float | None) -> "Imputer":
+    def of(cls, source: Source, count: int, seed: int, correlation: float | None) -> Imputer:
         require_source(source)
         require_seed(seed)
         if isinstance(source, Posterior) and source.prior_only:

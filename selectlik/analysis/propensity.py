@@ -40,7 +40,7 @@ class Predicted:
     errors: dict[str, np.ndarray]
 
     @classmethod
-    def mixed(cls, parts: Iterator["Predicted"], two_regimes: bool) -> "Predicted":
+    def mixed(cls, parts: Iterator[Predicted], two_regimes: bool) -> Predicted:
         """Over draws of the parameters, each weighted by its chance of the condition."""
         sums: Any = None
         for each in parts:

@@ -21,7 +21,7 @@ class Reach:
     slopes: np.ndarray
 
     @classmethod
-    def of(cls, totals: Totals, source: Source) -> "Reach":
+    def of(cls, totals: Totals, source: Source) -> Reach:
         theta, count = centre_of(source), totals.bound.count
         logs, slopes = np.zeros(count), np.zeros((count, len(theta)))
         for part, members in totals.entries:

@@ -38,7 +38,7 @@ class Replicate(NamedTuple):
     problems: str
 
     @classmethod
-    def of(cls, fit: Fit) -> "Replicate":
+    def of(cls, fit: Fit) -> Replicate:
         codes, params = ", ".join(fit.problems), fit.params.copy()
         if "boundary" in fit.problems:
             # Such a coefficient is on its way to infinity, and stands where the optimiser left it.
@@ -47,10 +47,10 @@ class Replicate(NamedTuple):
         return cls(params.to_dict(), fit.bse.to_dict(), fit.llf, fit.converged, codes)
 
     @classmethod
-    def refused(cls, error: Exception) -> "Replicate":
+    def refused(cls, error: Exception) -> Replicate:
         return cls({}, {}, np.nan, False, str(error))
 
-    def with_estimand(self, title: str, estimate: float, error: float) -> "Replicate":
+    def with_estimand(self, title: str, estimate: float, error: float) -> Replicate:
         return self._replace(params=self.params | {title: estimate}, bse=self.bse | {title: error})
 
 
@@ -69,7 +69,7 @@ class Replicates:
     verdicts: pd.DataFrame
 
     @classmethod
-    def of(cls, found: Sequence[Replicate]) -> "Replicates":
+    def of(cls, found: Sequence[Replicate]) -> Replicates:
         verdicts = pd.DataFrame([each[2:] for each in found], columns=list(Replicate._fields[2:]))
         params, bse = (
             pd.DataFrame([each[k] for each in found], dtype=float).where(

@@ -24,7 +24,7 @@ class Replicator:
     seed: int
 
     @classmethod
-    def of(cls, source: Source, draws: int, seed: int) -> "Replicator":
+    def of(cls, source: Source, draws: int, seed: int) -> Replicator:
         require_source(source)
         require_positive(draws=draws)
         require_seed(seed)

@@ -80,7 +80,7 @@ def _paired(estimates: Any, variances: Any) -> list[pd.DataFrame]:
             (each if isinstance(each, pd.DataFrame) else pd.DataFrame(list(each))).astype(float)
             for each in (estimates, variances)
         ]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise SelectlikError("Give numbers, or rows of them, for each imputation.") from None
     if (
         given[0].shape != given[1].shape

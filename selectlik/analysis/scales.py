@@ -70,7 +70,7 @@ class OddsRatio:
     sign: int = 1
 
     @classmethod
-    def of(cls, bound: BoundModel, name: str) -> "OddsRatio | None":
+    def of(cls, bound: BoundModel, name: str) -> OddsRatio | None:
         """None for a parameter that is not one slope on an unseen value, such as an interaction."""
         response, (place,) = bound.response, bound.parameters.locate({name: 0})
         if place not in bound.dependence or not isinstance(response, BoundEvents | BoundThreshold):

@@ -54,9 +54,7 @@ class Target:
             raise SelectlikError(f"at=, reference= and average= do not go with {given[0]}=.")
 
     @classmethod
-    def split(
-        cls, options: Mapping[str, Any], others: tuple[str, ...] = ()
-    ) -> tuple["Target", dict]:
+    def split(cls, options: Mapping[str, Any], others: tuple[str, ...] = ()) -> tuple[Target, dict]:
         """From keyword arguments, of which those named in `others` are handed back."""
         own = [each.name for each in dataclasses.fields(cls)]
         for name in (name for name in options if name not in (*own, *others)):

@@ -23,7 +23,7 @@ class Variation:
     options: dict[str, Any]
 
     @classmethod
-    def read(cls, table: Any, estimands: list[tuple[str, dict[str, Any]]]) -> "Variation":
+    def read(cls, table: Any, estimands: list[tuple[str, dict[str, Any]]]) -> Variation:
         """If the section names no estimand, it is the config's first contrast."""
         if not (isinstance(table, dict) and isinstance(grid := table.pop("grid", {}), dict)):
             raise SelectlikError("[sensitivity] and [sensitivity.grid] must be sections.")

@@ -78,7 +78,7 @@ def _origin(folder: Path) -> object:
     try:
         results = json.loads((folder / RESULTS).read_bytes())
         return results["config_sha256"], results["data"] and results["data"]["sha256"]
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return None
 
 

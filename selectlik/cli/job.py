@@ -40,7 +40,7 @@ class Job:
     @contextlib.contextmanager
     def of(
         cls, path: Path, data: Path | None, out: Path | None, may_cut: bool = True, **run: Any
-    ) -> Iterator["Job"]:
+    ) -> Iterator[Job]:
         """`run` has options of the fit, which override the config's unless they are None."""
         config, given = read_config(path), {k: v for k, v in run.items() if v is not None}
         config = replace(config, fit=config.fit | given)

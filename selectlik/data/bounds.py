@@ -70,7 +70,7 @@ class Cut:
     upper_open: bool = False
 
     @classmethod
-    def exact(cls, values: np.ndarray) -> "Cut":
+    def exact(cls, values: np.ndarray) -> Cut:
         return cls(values, np.zeros(values.shape, bool), values[None], values[None])
 
 
@@ -85,7 +85,7 @@ class Scale:
     sample: np.ndarray
 
     @classmethod
-    def of(cls, outcome: Expression, discrete: bool, values: np.ndarray) -> "Scale":
+    def of(cls, outcome: Expression, discrete: bool, values: np.ndarray) -> Scale:
         sample, encoder = values[np.isfinite(values)], None
         if not outcome.is_variable:
             encoder = learn(outcome, pd.DataFrame({"v0": sample}), reduced=False)[0]

@@ -34,7 +34,7 @@ class _Cells:
     @classmethod
     def of(
         cls, expression: Expression, covariates: Covariates, needed: np.ndarray, visits: np.ndarray
-    ) -> "_Cells":
+    ) -> _Cells:
         columns = [covariates.require(name, needed) for name in expression.variables]
         shape = np.broadcast_shapes(*(column.values.shape for column in columns))
         if min(shape) > 1:

@@ -37,7 +37,7 @@ class Column:
         used = np.bincount(codes, minlength=len(self.levels)) > 0
         return pd.Categorical.from_codes((np.cumsum(used) - 1)[codes], self.levels[used])
 
-    def select(self, members: np.ndarray) -> "Column":
+    def select(self, members: np.ndarray) -> Column:
         grids = {"values": self.values, "blank": self.blank, "overruled": self.overruled}
         own: dict[str, Any] = {
             name: grid.take(members, 1)
@@ -46,7 +46,7 @@ class Column:
         }
         return replace(self, **own)
 
-    def constant(self, name: str, value: Any) -> "Column":
+    def constant(self, name: str, value: Any) -> Column:
         """This column with the same value in every cell."""
         if self.levels is not None:
             if value not in self.levels:
@@ -113,10 +113,10 @@ class Covariates:
         weights = [] if self.panel.weights is None else [self.panel.weights]
         return [self.panel.due, *weights, *(each.values for each in self.columns.values())]
 
-    def with_columns(self, columns: Mapping[str, Column]) -> "Covariates":
+    def with_columns(self, columns: Mapping[str, Column]) -> Covariates:
         return replace(self, columns={**self.columns, **columns})
 
-    def select(self, members: np.ndarray) -> "Covariates":
+    def select(self, members: np.ndarray) -> Covariates:
         """Those participants, repeats allowed, each with a weight of 1."""
         panel = self.panel
         own = replace(

@@ -82,7 +82,7 @@ class Design:
         columns: Sequence[tuple[Piece, ...]],
         grids: Mapping[Piece, np.ndarray],
         shape: tuple[int, ...],
-    ) -> "Design":
+    ) -> Design:
         grids = {piece: grids[piece] for pieces in columns for piece in pieces}
         visit_part = np.ones((shape[0], len(columns)))
         products = []
@@ -150,7 +150,7 @@ class Design:
         for piece in feature[1:]:
             row *= values(piece)
 
-    def without(self, factors: Collection[Expression]) -> "Design":
+    def without(self, factors: Collection[Expression]) -> Design:
         """The same columns with those factors taken out of their products."""
         columns = [
             tuple(each for each in own if each.factor not in factors) for own in self.columns

@@ -47,7 +47,7 @@ class Coarse:
     upper: np.ndarray
     possible: np.ndarray
 
-    def select(self, members: np.ndarray) -> "Coarse":
+    def select(self, members: np.ndarray) -> Coarse:
         arrays = self.cells, self.lower, self.upper, self.possible
         return Coarse(*(each.take(members, -1) for each in arrays))
 
@@ -75,10 +75,10 @@ class OutcomeValues:
     def exact(self) -> np.ndarray:
         return self.seen & ~self.coarse.cells if self.coarse else self.seen
 
-    def hidden(self) -> "OutcomeValues":
+    def hidden(self) -> OutcomeValues:
         return replace(self, values=0 * self.values, seen=np.zeros_like(self.seen), coarse=None)
 
-    def select(self, members: np.ndarray) -> "OutcomeValues":
+    def select(self, members: np.ndarray) -> OutcomeValues:
         coarse = self.coarse and self.coarse.select(members)
         values, seen = self.values.take(members, 1), self.seen.take(members, 1)
         return replace(self, values=values, seen=seen, coarse=coarse)

@@ -44,7 +44,7 @@ class Panel:
     def series(self, name: str) -> pd.Series:
         return _series(self.frame, name)
 
-    def with_column(self, name: str, values: Any) -> "Panel":
+    def with_column(self, name: str, values: Any) -> Panel:
         """`values` are in the order of the frame's rows."""
         frame = self.frame.copy(deep=False)
         frame[name] = getattr(values, "array", values)
@@ -101,7 +101,9 @@ class Panel:
     def locate(self, cells: np.ndarray) -> str:
         """Where the marked cells are, in the user's terms."""
         participants, visits = np.nonzero(np.broadcast_to(cells, self.rows.shape).T)
-        return listing(map(self._describe, visits.flat, participants.flat), len(visits), limit=4)
+        return listing(
+            map(self._describe, visits.flat, participants.flat, strict=True), len(visits), limit=4
+        )
 
     def _describe(self, visit: np.integer, participant: np.integer) -> str:
         row = self.rows[visit, participant]

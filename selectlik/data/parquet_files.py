@@ -87,7 +87,7 @@ class Share:
     visit_column: str | None
 
     @classmethod
-    def of(cls, source: Files, choose: Callable[[list[str]], list[str]], *keys: Any) -> "Share":
+    def of(cls, source: Files, choose: Callable[[list[str]], list[str]], *keys: Any) -> Share:
         """`keys` are the id's and the visit's columns."""
         paths = hosts.together(source.listed)
         sizes = np.array([each.stat().st_size for each in paths])
@@ -97,7 +97,7 @@ class Share:
                 raise SelectlikError(
                     "The processes see different files. If each names its own, pass own=True."
                 )
-            middles = (sizes.cumsum() - sizes / 2) / max(sizes.sum(), 1)
+            middles = (sizes.cumsum() - sizes / 2) / max(int(sizes.sum()), 1)
             owners = (middles * hosts.host_count()).astype(int).clip(max=hosts.host_count() - 1)
             paths = [paths[k] for k in np.flatnonzero(owners == hosts.host_number())]
         files = hosts.together(lambda: tuple(map(File.at, paths)))

@@ -34,7 +34,7 @@ class History:
     incomplete: bool = False
 
     @classmethod
-    def recorded(cls, outcomes: OutcomeValues, effect_names: Collection[str] = ()) -> "History":
+    def recorded(cls, outcomes: OutcomeValues, effect_names: Collection[str] = ()) -> History:
         effects = dict.fromkeys(effect_names, np.zeros(outcomes.seen.shape[1]))
         return cls(outcomes, outcomes.filled, outcomes.seen, effects, incomplete=True)
 
@@ -135,7 +135,7 @@ class ReferringFormula:
     references: dict[str, Reference]
 
     @classmethod
-    def read(cls, formula: str, outcome: Expression, *, one_sided: bool) -> "ReferringFormula":
+    def read(cls, formula: str, outcome: Expression, *, one_sided: bool) -> ReferringFormula:
         references: dict[str, Reference] = {}
 
         def recognise(node: ast.expr) -> str | None:

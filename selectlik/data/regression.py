@@ -27,7 +27,7 @@ class Regression:
     @classmethod
     def over(
         cls, design: Design, cells: np.ndarray, target: np.ndarray | None = None
-    ) -> "Regression":
+    ) -> Regression:
         """The target is 1 by default."""
         length = max(_AT_ONCE // len(design.features), 16 * len(design.features))
 
@@ -82,7 +82,7 @@ class Regression:
             )
         factor = triangle((stacked / lengths).T)
         if len(aliased := np.flatnonzero(np.abs(np.diag(factor)) < _ALIASED)):
-            first = aliased[0]
+            first = int(aliased[0])
             uses = np.abs(np.linalg.solve(factor[:first, :first], factor[:first, first])) > 1e-6
             raise TooLittleVariation(
                 f"{names[first]} is aliased: among the {among}, it is a combination of "

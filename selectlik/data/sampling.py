@@ -33,7 +33,7 @@ class Sampling:
         """If not, the variance is to come from the model."""
         return self != Sampling(self.freq_weights)
 
-    def on(self, panel: Panel) -> "SampleDesign | None":
+    def on(self, panel: Panel) -> SampleDesign | None:
         if not self.is_design:
             return None
         stratum, labels = groups_of(panel, self.strata)

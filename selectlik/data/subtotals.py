@@ -29,7 +29,7 @@ class Subtotals(NamedTuple):
     @classmethod
     def of(
         cls, panel: Panel, sampling: Sampling, terms: np.ndarray, whole: SampleDesign | None = None
-    ) -> "Subtotals":
+    ) -> Subtotals:
         """`terms` are (participant, column). `within` needs the `whole` cohort's design."""
         if sampling.fpc is not None:
             read_amounts(panel, sampling.fpc, "population size")

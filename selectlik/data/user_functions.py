@@ -22,9 +22,7 @@ class UserFunction:
     columns: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls, function: Callable[..., Any], params: Any, columns: Sequence[str]
-    ) -> "UserFunction":
+    def of(cls, function: Callable[..., Any], params: Any, columns: Sequence[str]) -> UserFunction:
         leaves, structure = jax.tree.flatten(params)
         return cls(function, structure, tuple(map(np.shape, leaves)), tuple(columns))
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from selectlik.engine.compilation import OPTIONS
 from selectlik.engine.machine import machine
 from selectlik.numerics.pytrees import Array, pytree, static
 
@@ -53,11 +52,11 @@ class Blocks:
     def size(self) -> int:
         return self.weights.shape[-1]
 
-    def placed(self) -> "Blocks":
+    def placed(self) -> Blocks:
         sharding = self.mesh and NamedSharding(self.mesh, PartitionSpec(DEVICE_AXIS))
         return jax.device_put(replace(self, slab=0), sharding)
 
-    def slabs(self) -> Iterator["Blocks"]:
+    def slabs(self) -> Iterator[Blocks]:
         """On the devices, in the order of the items."""
         if not self.slab:
             yield self
@@ -73,7 +72,7 @@ class Blocks:
             filled = np.clip(self.filled - first, 0, self.slab)
             yield replace(self, items=items, weights=weights, filled=filled).placed()
 
-    def in_turns(self, most: int) -> "Blocks":
+    def in_turns(self, most: int) -> Blocks:
         """With leaves of (turn, block, ...), in as few equal turns as hold `most` blocks each."""
         capacity = len(self.weights)
         width = next(k for k in range(min(most, capacity), 0, -1) if not capacity % k)
@@ -193,7 +192,7 @@ def map_items(kernel: Callable[[Any, Any], Any], theta: Any, blocks: Blocks, cou
     return jax.tree.map(in_order, on_each_device(on_device, (kernel, theta), blocks))
 
 
-_mapped = jax.jit(map_items, static_argnums=3, compiler_options=OPTIONS)
+_mapped = jax.jit(map_items, static_argnums=3)
 
 
 def mapped(

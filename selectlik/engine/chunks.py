@@ -1,6 +1,5 @@
 """A function of one item, applied to host arrays a chunk at a time."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,10 +7,9 @@ import jax
 import numpy as np
 
 from selectlik.engine.blocks import bucket
-from selectlik.engine.compilation import OPTIONS
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=OPTIONS)
+@jax.jit(static_argnums=0)
 def _mapped(function: Callable[..., Any], shared: tuple, items: Any) -> Any:
     return jax.vmap(lambda item: function(*shared, item), in_axes=-1)(items)
 

@@ -7,10 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-#: JAX 0.10's newer CPU code generator compiles these programs almost twice as slowly as its older
-#: one, for no faster code. Later versions are quicker and do not know the option.
-OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-
 
 def compile_ahead(program: Any, *arguments: Any) -> None:
     """In another thread. The jitted program's first call then finds it compiled, or waits."""

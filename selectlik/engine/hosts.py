@@ -7,15 +7,13 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from selectlik.errors import SelectlikError, require_positive
 from selectlik.numerics.precision import in_float64
-
-Result = TypeVar("Result")
 
 #: Seconds of silence after which a process counts as dead, and the others end.
 _HEARTBEAT = 30
@@ -117,7 +115,7 @@ def gather_arrays(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [each for own in gather_bytes(as_bytes(arrays)) for each in from_bytes(own)]
 
 
-def together(work: Callable[[], Result]) -> Result:
+def together[Result](work: Callable[[], Result]) -> Result:
     """Each does its own work. Bad input in any is an error in all, so that none is left waiting."""
     if host_count() == 1:
         return work()

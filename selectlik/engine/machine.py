@@ -35,7 +35,7 @@ class Machine:
     precision: str = "float64"
 
     @classmethod
-    def of(cls, platform: str | None) -> "Machine":
+    def of(cls, platform: str | None) -> Machine:
         try:
             devices = tuple(jax.local_devices(backend=platform))
         except RuntimeError as error:
@@ -99,7 +99,7 @@ def using(chosen: Machine) -> Iterator[None]:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def choose(

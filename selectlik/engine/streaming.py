@@ -11,13 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from selectlik.engine.compilation import OPTIONS, compile_ahead
+from selectlik.engine.compilation import compile_ahead
 from selectlik.engine.hosts import summed
 from selectlik.engine.summation import Part, Total
 from selectlik.numerics.pytrees import pytree, static
 
 
-@functools.partial(jax.jit, static_argnums=2, compiler_options=OPTIONS)
+@jax.jit(static_argnums=2)
 def compiled_derivatives(
     total: Total, theta: jax.Array, order: int, directions: jax.Array | None
 ) -> tuple:

@@ -88,7 +88,7 @@ def _accumulate(order: int, shared: tuple, blocks: Blocks) -> Derivatives:
         own = blocks.at(jnp.asarray(position, np.int32))
         with working_in(dtype):
             terms = _differentiate(lambda at: of_turn(at, *own), order, directions)(theta)
-        return tuple(map(jnp.add, sums, terms))
+        return tuple(map(jnp.add, sums, terms, strict=True))
 
     zeros = tuple(jnp.zeros((len(theta),) * k) for k in range(order + 1))
     return jax.lax.fori_loop(0, count, add_turn, zeros)

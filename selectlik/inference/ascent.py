@@ -4,7 +4,6 @@ The loop evaluates the likelihood in one place only. optax's own line search wou
 times, and compiling is most of a small fit's cost.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from selectlik.engine.compilation import OPTIONS, compile_ahead
+from selectlik.engine.compilation import compile_ahead
 from selectlik.engine.streaming import Streamed, Sum, compile_sum_ahead, evaluate
 from selectlik.engine.summation import Total
 
@@ -74,7 +73,7 @@ def compile_ascent_ahead(total: Sum, theta: np.ndarray) -> None:
     compile_ahead(compiled_ascent, total, Route(theta, square, square, 0, 0.0, 0.0, False))
 
 
-@functools.partial(jax.jit, compiler_options=OPTIONS)
+@jax.jit
 def compiled_ascent(total: Total, route: Route) -> Ascent:
     def attempt(state: _State) -> _State:
         return _judged(route, state, *total.derivatives(_trial(route, state), 1))

@@ -55,8 +55,8 @@ class Climber:
         if guide is None:
             whitener = across / np.sqrt(self.surface.count)
         else:
-            spectrum = np.linalg.eigh(across.T @ guide.information @ across)
-            whitener = across @ whiten(*spectrum, guide.floor)
+            values, vectors = np.linalg.eigh(across.T @ guide.information @ across)
+            whitener = across @ whiten(values, vectors, guide.floor)
         return self._ascend(theta, whitener, min(self._round, self.most_steps), tolerance)
 
     def climb(self, theta: np.ndarray, steps: int = 0) -> Point:

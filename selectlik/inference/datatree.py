@@ -1,7 +1,5 @@
 """A posterior as an xarray DataTree, which is what ArviZ reads."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,12 +1,9 @@
 """From the unconstrained maximum to the quantities that users read."""
 
-import functools
-
 import jax
 import numpy as np
 import pandas as pd
 
-from selectlik.engine.compilation import OPTIONS
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import BoundModel
 from selectlik.model.parameters import NaturalMap
@@ -14,7 +11,7 @@ from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.outcomes.gaussian_kernel import GaussianKernel, Timing
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=OPTIONS)
+@jax.jit(static_argnums=0)
 def _describe(
     split: int,
     natural: NaturalMap,

@@ -4,15 +4,13 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from selectlik.data.parquet_files import Files
 from selectlik.engine.checkpoints import checkpointing
 from selectlik.engine.hosts import host_count
 from selectlik.engine.machine import choose, machine, using
 from selectlik.engine.streaming import Streamed, Sum
-
-Result = TypeVar("Result")
 
 RUN_OPTIONS = ("device", "precision", "device_memory", "checkpoint")
 
@@ -37,7 +35,7 @@ class Hardware:
     float32_error: float | None = None
 
     @classmethod
-    def of(cls, total: Sum, float32_error: float | None = None) -> "Hardware":
+    def of(cls, total: Sum, float32_error: float | None = None) -> Hardware:
         first = machine().devices[0]
         return cls(
             first.platform,
@@ -67,7 +65,7 @@ def running(data: Any, checkpoint: Any = None, **options: Any) -> Iterator[None]
         yield
 
 
-def run_as_asked(analysis: Callable[..., Result]) -> Callable[..., Result]:
+def run_as_asked[Result](analysis: Callable[..., Result]) -> Callable[..., Result]:
     """For a function of a model, its data and `**options`, of which this takes its own."""
 
     @functools.wraps(analysis)

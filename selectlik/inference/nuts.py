@@ -14,7 +14,6 @@ import numpy as np
 from scipy import special
 
 from selectlik.engine.checkpoints import Checkpoint, key_of, open_checkpoint
-from selectlik.engine.compilation import OPTIONS
 from selectlik.engine.machine import machine, usable_cores, using
 from selectlik.engine.streaming import Streamed, Sum
 from selectlik.numerics.precision import in_float64
@@ -109,7 +108,7 @@ def _kernel(target: Target, position: tuple, step: Any, key: jax.Array, adaptati
     return state, transition
 
 
-@functools.partial(jax.jit, static_argnums=4, compiler_options=OPTIONS)
+@jax.jit(static_argnums=4)
 def _begin(target: Target, position: tuple, step: Any, key: jax.Array, adaptation: int) -> Any:
     return _kernel(target, position, step, key, adaptation)[0]
 
@@ -133,7 +132,7 @@ def _kept(space: Space, state: Any) -> dict[str, jax.Array]:
     }
 
 
-@functools.partial(jax.jit, static_argnums=3, compiler_options=OPTIONS)
+@jax.jit(static_argnums=3)
 def _advance(target: Target, state: Any, count: int, adaptation: int) -> tuple[Any, dict]:
     transition, kept = (
         _transition(target, state, adaptation),

@@ -1,7 +1,5 @@
 """A posterior in words and tables."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import TYPE_CHECKING, Any
 

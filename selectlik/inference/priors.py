@@ -105,7 +105,7 @@ class Prior:
     reads: frozenset[int]
 
     @classmethod
-    def of(cls, key: Any, given: Any, names: tuple[str, ...], start: np.ndarray) -> "Prior":
+    def of(cls, key: Any, given: Any, names: tuple[str, ...], start: np.ndarray) -> Prior:
         from numpyro.distributions import Distribution
 
         own = key if isinstance(key, tuple) else (key,)
@@ -155,7 +155,7 @@ class Priors:
     @classmethod
     def of(
         cls, given: PriorSpec, parameters: Parameters, start: np.ndarray, fixed: Mapping[int, float]
-    ) -> "Priors":
+    ) -> Priors:
         if not isinstance(given, Mapping):
             raise SelectlikError(f"priors= maps parameters' names to distributions, not {given!r}.")
         names = parameters.names

@@ -47,14 +47,12 @@ class Refitter:
     @classmethod
     def of(
         cls, bound: BoundModel, fixed: Mapping[str, float], method: Method, refinement: int
-    ) -> "Refitter":
+    ) -> Refitter:
         setup = set_up(bound, fixed, None)
         return cls(setup, method.totals(setup, refinement), method)
 
     @classmethod
-    def like(
-        cls, fit: Fit, also: Mapping[str, float], bound: BoundModel | None = None
-    ) -> "Refitter":
+    def like(cls, fit: Fit, also: Mapping[str, float], bound: BoundModel | None = None) -> Refitter:
         """With the fit's options, and `also` held fixed."""
         method = Method(fit.information, fit.reml)
         return cls.of(bound or fit.bound, fixed_values(fit) | dict(also), method, fit.refinement)
@@ -63,7 +61,7 @@ class Refitter:
     def surface(self) -> Surface:
         return Expedition(self.setup).climber(self.totals).surface
 
-    def holding(self, values: Mapping[str, float]) -> "Refitter":
+    def holding(self, values: Mapping[str, float]) -> Refitter:
         return replace(self, setup=self.setup.holding(values))
 
     def unit(self, name: str) -> float:

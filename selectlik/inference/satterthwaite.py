@@ -1,16 +1,13 @@
 """How uncertain the variances of a REML fit's coefficients are."""
 
-import functools
-
 import jax
 import numpy as np
 
-from selectlik.engine.compilation import OPTIONS
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.restricted import Restriction
 
 
-@functools.partial(jax.jit, compiler_options=OPTIONS)
+@jax.jit
 def _changes(restriction: Restriction, theta: jax.Array, moves: jax.Array) -> tuple:
     def along(move: jax.Array) -> tuple:
         return jax.jvp(restriction.information, (theta,), (move,))

@@ -32,7 +32,7 @@ class Setup:
     #: The default starts, with those values put in.
     starts_with: Callable[[dict[int, float]], list[np.ndarray]]
 
-    def holding(self, values: Mapping[str, float]) -> "Setup":
+    def holding(self, values: Mapping[str, float]) -> Setup:
         """With other values for parameters that are fixed."""
         fixed = self.fixed | self.bound.parameters.locate(values)
         anchor, *others = self.starts_with(fixed)

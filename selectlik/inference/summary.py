@@ -1,7 +1,5 @@
 """A fit in words and tables, for a reader who has not seen the code."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import TYPE_CHECKING
 

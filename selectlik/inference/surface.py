@@ -31,7 +31,7 @@ class Chart:
     @classmethod
     def of(
         cls, anchor: np.ndarray, free: np.ndarray, units: Sequence[tuple[slice, np.ndarray]]
-    ) -> "Chart":
+    ) -> Chart:
         """Parameters that `units` leaves out are in natural units already."""
         measure = np.eye(len(anchor))
         for span, steps in units:
@@ -57,7 +57,8 @@ class Point:
 
     @functools.cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.linalg.eigh(self.information)
+        values, vectors = np.linalg.eigh(self.information)
+        return values, vectors
 
     @functools.cached_property
     def flat(self) -> np.ndarray:

@@ -1,7 +1,5 @@
 """What economists read beside a Heckman or switching fit: the test of rho, and the two-step."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING

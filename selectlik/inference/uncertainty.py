@@ -29,21 +29,22 @@ class Uncertainty:
     bread: np.ndarray | None = None
 
     @classmethod
-    def at(cls, point: Point, chart: Chart, separate: int = 0) -> "Uncertainty":
+    def at(cls, point: Point, chart: Chart, separate: int = 0) -> Uncertainty:
         """The first `separate` free parameters are taken as independent of the rest.
 
         For a Gaussian mean's coefficients that gives (X' V^-1 X)^-1, the expected information.
         """
         root = _root(*point.spectrum, point.floor)
         if separate:
-            own = _root(*np.linalg.eigh(point.information[:separate, :separate]), point.floor)
+            values, vectors = np.linalg.eigh(point.information[:separate, :separate])
+            own = _root(values, vectors, point.floor)
             root[:separate] = 0
             root = np.hstack([np.pad(own, ((0, len(root) - separate), (0, 0))), root])
         return cls(
             chart.directions, root if point.concave else np.full((len(root), 1), np.nan), point.flat
         )
 
-    def sandwiched(self, scores: np.ndarray) -> "Uncertainty":
+    def sandwiched(self, scores: np.ndarray) -> Uncertainty:
         """From the sampling units' deviations in the score."""
         deviations = scores @ (bread := self.root @ self.root.T)
         root = triangle(deviations.T).T if np.isfinite(self.root).all() else self.root

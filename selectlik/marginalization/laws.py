@@ -38,11 +38,11 @@ class GaussianLaw:
     def width(self) -> int:
         return len(self.mean)
 
-    def tilted(self, tilt: jax.Array) -> "GaussianLaw":
+    def tilted(self, tilt: jax.Array) -> GaussianLaw:
         """Times exp(tilt @ latents), and normalised."""
         return replace(self, mean=self.mean + self.covariance @ tilt)
 
-    def widened(self, factor: jax.Array) -> "GaussianLaw":
+    def widened(self, factor: jax.Array) -> GaussianLaw:
         leaves = self.leaves and replace(self.leaves, variances=self.leaves.variances * factor)
         return GaussianLaw(self.mean, self.covariance * factor, leaves)
 
@@ -60,10 +60,10 @@ class StudentLaw:
     def width(self) -> int:
         return self.shape.width
 
-    def tilted(self, tilt: jax.Array) -> "StudentLaw":
+    def tilted(self, tilt: jax.Array) -> StudentLaw:
         return replace(self, tilt=tilt)
 
-    def given(self, distance: jax.Array, count: jax.Array | int) -> "StudentLaw":
+    def given(self, distance: jax.Array, count: jax.Array | int) -> StudentLaw:
         """Once `count` values at that squared distance are seen, if `shape` is conditional too."""
         df = self.df + count
         return StudentLaw(self.shape.widened((self.df + distance) / df), df)
@@ -86,7 +86,7 @@ class DensityLaw:
     def width(self) -> int:
         return len(self.real)
 
-    def tilted(self, tilt: jax.Array) -> "DensityLaw":
+    def tilted(self, tilt: jax.Array) -> DensityLaw:
         """Times exp(tilt @ latents)."""
         return replace(self, log_density=lambda latents: self.log_density(latents) + tilt @ latents)
 
@@ -129,7 +129,7 @@ class DiscreteLaw:
     def width(self) -> int:
         return len(self.codes)
 
-    def tilted(self, tilt: jax.Array) -> "DiscreteLaw":
+    def tilted(self, tilt: jax.Array) -> DiscreteLaw:
         """Times exp(tilt @ outcomes), with a window of at least 1."""
         if isinstance(self.term, Opaque):
             log_term = self.term.log_term

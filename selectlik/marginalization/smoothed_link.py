@@ -63,7 +63,7 @@ def _sum_over(table: NodeTable, needed: jax.Array, terms: Callable[..., Sums], z
     """The loop is skipped, not masked, when no participant in a batch needs it."""
 
     def add(sums: Sums, more: Sums) -> Sums:
-        return list(map(jnp.add, sums, more))
+        return list(map(jnp.add, sums, more, strict=True))
 
     def add_group(group: jax.Array, sums: Sums) -> Sums:
         rows = jnp.asarray(table.rows)[group]

@@ -50,7 +50,7 @@ class BoundModel:
     scale: Scale | None = None
     window: OutcomeValues | None = None
     design: SampleDesign | None = None
-    pieces: "Pieces | None" = None
+    pieces: Pieces | None = None
 
     @property
     def panel(self) -> Panel:
@@ -132,14 +132,14 @@ class BoundModel:
         scales = self.response.dependence(self.calibration.spread, self._effect_spreads)
         return {self.split + column: scale for column, scale in scales.items()}
 
-    def on(self, covariates: Covariates, outcomes: OutcomeValues) -> "BoundModel":
+    def on(self, covariates: Covariates, outcomes: OutcomeValues) -> BoundModel:
         """The same parameters for other participants or outcomes."""
         history = History.recorded(outcomes, self.outcome.effect_names)
         response = bind_response(self.model, covariates, history, self.response)
         outcome = self.outcome.on(covariates, _needed(self.model, outcomes, response))
         return BoundModel(self.model, covariates, outcomes, outcome, response, self.scale)
 
-    def select(self, members: np.ndarray) -> "BoundModel":
+    def select(self, members: np.ndarray) -> BoundModel:
         """Some of the participants, with their weights and sampling design."""
         covariates, panel = self.covariates.select(members), self.panel
         if panel.weights is not None:
@@ -153,20 +153,20 @@ class BoundModel:
         design = self.design and self.design.sampling.on(own.panel)
         return replace(own, window=self.window and self.window.select(members), design=design)
 
-    def with_weights(self, weights: np.ndarray) -> "BoundModel":
+    def with_weights(self, weights: np.ndarray) -> BoundModel:
         panel = replace(self.panel, weights=weights)
         return replace(self, covariates=replace(self.covariates, panel=panel))
 
-    def ignoring(self) -> "BoundModel":
+    def ignoring(self) -> BoundModel:
         """Without the model of being seen."""
         rest = [each for each in self.model.responses if each is not self.model.mechanism]
         return replace(self, model=replace(self.model, response=rest or Ignorable()), response=None)
 
-    def never_seen(self) -> "BoundModel":
+    def never_seen(self) -> BoundModel:
         """The same participants, had none of them been seen."""
         return self.on(self.covariates, self.outcomes.hidden())
 
-    def in_window(self) -> "BoundModel | None":
+    def in_window(self) -> BoundModel | None:
         """The same participants, known only to have had outcomes that got them into the sample."""
         if self.window is None:
             return None

@@ -1,7 +1,5 @@
 """Who was due, seen, censored and lost at each visit, as counts that add up over pieces."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

@@ -68,7 +68,7 @@ def first_pass(
 
     first = int(hosts.gather(np.array(share.rows))[: hosts.host_number()].sum())
     found = hosts.together(lambda: list(own_surveys(first)))
-    if not (people := hosts.gather(np.sum([0.0, *(each.people for each in found)])).sum()):
+    if not (people := hosts.gather(np.array(sum(each.people for each in found), float)).sum()):
         raise nobody_left()
     hashes = np.sort(np.concatenate(hosts.gather_arrays([each.hashes for each in found])))
     if repeats := np.count_nonzero(hashes[1:] == hashes[:-1]):

@@ -60,7 +60,7 @@ class Generator:
     values_of: Callable[[Parameters], np.ndarray]
 
     @classmethod
-    def of(cls, bound: BoundModel, theta: np.ndarray) -> "Generator":
+    def of(cls, bound: BoundModel, theta: np.ndarray) -> Generator:
         values_of = values_at(bound, theta)
         outcome = bound.outcome.on(bound.covariates, bound.model.outcome.needs(bound.panel.due))
         return cls(

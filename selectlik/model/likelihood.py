@@ -1,6 +1,5 @@
 """The log-likelihood as a JAX function, for users' own code."""
 
-import functools
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -124,7 +123,7 @@ def _evaluate(total: Total, theta: jax.Array) -> jax.Array:
     return total(theta)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _contributions(parts: Sequence[tuple[Part, Array]], theta: jax.Array, count: int) -> jax.Array:
     result = jnp.zeros(count)
     for part, members in parts:

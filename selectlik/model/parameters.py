@@ -82,7 +82,7 @@ class Parameters:
                 raise unknown("parameter", name, self.names)
             try:
                 located[places[name]] = float(value)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise SelectlikError(f"{name} must be a number, not {value!r}.") from None
         return located
 

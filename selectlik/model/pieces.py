@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,6 @@ from selectlik.model.census import Census, added, census_of
 from selectlik.model.first_pass import first_pass, located
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.selection import SelectionModel, columns_named
-
-Result = TypeVar("Result")
 
 _LEARNING_TRANSFORMS = ("center(", "scale(", "standardize(")
 
@@ -70,7 +68,9 @@ class Pieces:
     #: With and without a model of being seen.
     _censuses: dict[bool, Census] = field(default_factory=dict)
 
-    def map(self, bound: BoundModel, function: Callable[[BoundModel], Result]) -> list[Result]:
+    def map[Result](
+        self, bound: BoundModel, function: Callable[[BoundModel], Result]
+    ) -> list[Result]:
         """Over this process's pieces, each with the parameters of the pilot's `bound`."""
         censuses: list[Census] = []
 

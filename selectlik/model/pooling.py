@@ -37,7 +37,7 @@ class Pooling:
     stratum_count: int
 
     @classmethod
-    def of(cls, plan: Plan) -> "Pooling | None":
+    def of(cls, plan: Plan) -> Pooling | None:
         """None if the model is not Gaussian, or there are too many strata for pooling to pay."""
         bound, outcome = plan.bound, plan.bound.outcome
         if not (isinstance(plan, ContinuousPlan) and isinstance(outcome, BoundGaussian)):

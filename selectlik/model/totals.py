@@ -47,7 +47,7 @@ class Totals:
     coarser: Sum | None = None
 
     @classmethod
-    def of(cls, bound: BoundModel, refinement: int = 0, penalty: Kernel | None = None) -> "Totals":
+    def of(cls, bound: BoundModel, refinement: int = 0, penalty: Kernel | None = None) -> Totals:
         if not (isinstance(refinement, int) and COARSEST <= refinement < FINEST):
             raise SelectlikError(
                 f"refinement= must be a whole number from {COARSEST} to {FINEST - 1}."
@@ -78,7 +78,7 @@ class Totals:
         return finer <= FINEST and all(plan.can_refine_to(finer) for plan in self.plans)
 
     @cached_property
-    def finer(self) -> "Totals":
+    def finer(self) -> Totals:
         coarser = None if self.compiles_rule else self.cohort
         return replace(self, refinement=self.refinement + 1, coarser=coarser)
 

@@ -7,7 +7,7 @@ finite for a parameter outside its range.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,8 @@ import numpy as np
 from selectlik.numerics.linalg import inverse_and_logdet
 from selectlik.numerics.special import log_expit
 
-Vector = TypeVar("Vector", jax.Array, np.ndarray)
 
-
-def _xp(values: Vector) -> Any:
+def _xp(values: jax.Array | np.ndarray) -> Any:
     return values.__array_namespace__()
 
 
@@ -44,7 +42,7 @@ class Constraint(ABC):
     def constrain(self, free: jax.Array) -> jax.Array: ...
 
     @abstractmethod
-    def unconstrain(self, natural: Vector) -> Vector: ...
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector: ...
 
     def log_jacobian(self, free: jax.Array) -> jax.Array:
         """Of `constrain`, up to a constant."""
@@ -64,7 +62,7 @@ class Real(Constraint):
     def constrain(self, free: jax.Array) -> jax.Array:
         return free
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         return natural
 
 
@@ -77,7 +75,7 @@ class Positive(Constraint):
     def constrain(self, free: jax.Array) -> jax.Array:
         return jnp.exp(free)
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         return _xp(natural).log(natural)
 
     def log_jacobian(self, free: jax.Array) -> jax.Array:
@@ -97,7 +95,7 @@ class Correlation(Constraint):
     def constrain(self, free: jax.Array) -> jax.Array:
         return ((1 + self.lowest) + (1 - self.lowest) * jnp.tanh(free)) / 2
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         return _xp(natural).arctanh((2 * natural - (1 + self.lowest)) / (1 - self.lowest))
 
     def log_jacobian(self, free: jax.Array) -> jax.Array:
@@ -115,7 +113,7 @@ class Increasing(Constraint):
     def constrain(self, free: jax.Array) -> jax.Array:
         return jnp.tri(self.size) @ jnp.concatenate([free[:1], jnp.exp(free[1:])])
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         xp = _xp(natural)
         return xp.concatenate([natural[:1], xp.log(xp.diff(natural))])
 
@@ -154,7 +152,7 @@ class Shares(Constraint):
     def constrain(self, free: jax.Array) -> jax.Array:
         return jnp.exp(self.log_all(free)[1:])
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         return _xp(natural).log(natural) - _xp(natural).log(1 - natural.cumsum())
 
     def log_jacobian(self, free: jax.Array) -> jax.Array:
@@ -183,7 +181,7 @@ class JointCorrelations(Constraint):
     def positions(self) -> np.ndarray:
         """For each entry of the matrix, its place in [1, *correlations]."""
 
-    def matrix(self, natural: Vector) -> Vector:
+    def matrix[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         xp = _xp(natural)
         return xp.concatenate([xp.ones(1), natural])[self.positions]
 
@@ -203,7 +201,7 @@ class JointCorrelations(Constraint):
             natural = np.where(given, natural, averaged[1:])
         return natural
 
-    def _cholesky(self, natural: Vector) -> Vector:
+    def _cholesky[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         try:
             return _xp(natural).linalg.cholesky(self.matrix(natural))
         except np.linalg.LinAlgError:
@@ -215,7 +213,7 @@ class CorrelationMatrix(JointCorrelations):
     """The lower triangle, row by row: a unit triangle of sinh(free) with its rows normalised."""
 
     @classmethod
-    def of(cls, dimension: int) -> "CorrelationMatrix":
+    def of(cls, dimension: int) -> CorrelationMatrix:
         return cls(dimension * (dimension - 1) // 2)
 
     @property
@@ -233,7 +231,7 @@ class CorrelationMatrix(JointCorrelations):
         factor = factor * jax.lax.rsqrt((factor * factor).sum(1, keepdims=True))
         return (factor @ factor.T)[self.pairs]
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         factor = self._cholesky(natural)
         return _xp(natural).arcsinh(factor / factor.diagonal()[:, None])[self.pairs]
 
@@ -268,7 +266,7 @@ class Autocorrelations(JointCorrelations):
         start = (zeros, zeros, zeros, 1 + zeros[0])
         return jax.lax.scan(step, start, (jnp.tanh(free), np.eye(self.size)))[1]
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         xp, factor = _xp(natural), self._cholesky(natural)
         inverse = xp.linalg.inv(xp.nan_to_num(factor, nan=1.0) * np.tri(len(factor)))
         return xp.arctanh(-factor.diagonal()[1:] * inverse[1:, 0])
@@ -298,7 +296,7 @@ class Direct(Constraint):
         logdet = inverse_and_logdet(self.joint.matrix(jax.lax.stop_gradient(free)))[1]
         return free + 0 * logdet
 
-    def unconstrain(self, natural: Vector) -> Vector:
+    def unconstrain[Vector: (jax.Array, np.ndarray)](self, natural: Vector) -> Vector:
         return natural + 0 * self.joint.unconstrain(natural)
 
     def complete(self, natural: np.ndarray, given: np.ndarray) -> np.ndarray:

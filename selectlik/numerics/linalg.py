@@ -19,7 +19,7 @@ def weighted_sum(weights: Array, values: jax.Array) -> jax.Array:
 def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Of a positive definite matrix; the log determinant is NaN if it is not one.
 
-    Written as sweeps because batched LAPACK calls can deadlock in jaxlib 0.10.
+    Written as sweeps, which vectorise over a batch of small matrices as LAPACK's calls do not.
     """
     positions = jnp.arange(len(matrix))
 

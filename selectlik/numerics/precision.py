@@ -3,18 +3,17 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from selectlik.errors import SelectlikError
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def in_float64[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Enable float64 in the calling thread for the duration of a call that returns no JAX array."""
 
     @functools.wraps(function)
@@ -44,7 +43,7 @@ def working_in(dtype: Any) -> Iterator[None]:
         yield
 
 
-def in_float32(tree: Result) -> Result:
+def in_float32[Tree](tree: Tree) -> Tree:
     narrower = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
     with jax.enable_x64(True):
         return jax.tree.map(lambda leaf: leaf.astype(narrower.get(leaf.dtype, leaf.dtype)), tree)

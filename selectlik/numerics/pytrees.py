@@ -1,12 +1,10 @@
 """Immutable records that JAX can trace."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import numpy as np
-
-Record = TypeVar("Record")
 
 #: Prepared data are NumPy arrays on the host and JAX arrays inside a kernel.
 Array = jax.Array | np.ndarray
@@ -18,10 +16,10 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[Record]) -> type[Record]:
+def pytree[Record](cls: type[Record]) -> type[Record]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-def as_batch(record: Record) -> Record:
+def as_batch[Record](record: Record) -> Record:
     """One participant's record, with a last axis of length 1."""
     return jax.tree.map(lambda leaf: leaf[..., None], record)

@@ -27,7 +27,7 @@ class NodeTable:
     count: Array
 
     @classmethod
-    def of(cls, *attributes: np.ndarray, capacity: int, together: int) -> "NodeTable":
+    def of(cls, *attributes: np.ndarray, capacity: int, together: int) -> NodeTable:
         count = len(attributes[0])
         rows = np.pad(np.stack(attributes, axis=1), ((0, capacity - count), (0, 0)))
         return cls(rows.reshape(-1, together, len(attributes)), np.asarray(count // together))

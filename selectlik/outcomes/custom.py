@@ -83,7 +83,7 @@ class CustomOutcome(Outcome):
 
     def bind(
         self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray, by: str | None
-    ) -> "BoundCustomOutcome":
+    ) -> BoundCustomOutcome:
         return BoundCustomOutcome(covariates, needed, self, outcomes)
 
 

@@ -1,7 +1,5 @@
 """Where to start a discrete outcome's fit, and in which units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -56,7 +54,8 @@ class DiscreteCalibration:
 
     @cached_property
     def starts(self) -> list[np.ndarray]:
-        outcome, intercepts, values = self.outcome, self._marginal[0], []
+        outcome, intercepts = self.outcome, self._marginal[0]
+        values: list[np.ndarray] = []
         intercepts = intercepts - np.log(np.exp(outcome.offset[self.outcomes.seen]).mean())
         for regression in self._regressions:
             constant = regression.solve()[0]
@@ -65,7 +64,8 @@ class DiscreteCalibration:
                 [0 * constant[1:], intercepts] if cumulative else [np.kron(intercepts, constant)]
             )
         effects = from_root(np.linalg.solve(outcome.basis, self.effects_root))
-        return [np.concatenate([*values, [0.5] * outcome.form.family.dispersions, effects])]
+        dispersions = np.full(outcome.form.family.dispersions, 0.5)
+        return [np.concatenate([*values, dispersions, effects])]
 
     def units(self) -> list[tuple[slice, np.ndarray]]:
         outcome, family, levels = self.outcome, self.outcome.form.family, self.outcomes.levels

@@ -1,7 +1,5 @@
 """What least squares says about a Gaussian outcome: where to start, and in which units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING

@@ -42,7 +42,7 @@ class Segment:
         states = self.formula.states(self.lagged, outcomes, by_lag if self.lagged else {})
         return self.coding.tabulate(self.lagged, states)
 
-    def on(self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray) -> "Segment":
+    def on(self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray) -> Segment:
         needed = needed & self.visits[:, None]
         if not needed.any():
             needed = np.broadcast_to(self.visits[:, None], needed.shape)

@@ -1,6 +1,5 @@
 """A response made of one regression, or of two when both leaving and gaps are modelled."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -147,6 +146,6 @@ class BoundEvents:
                 yield t, each, index, seen[t] & (each.link.quantile(uniform[t]) < index)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _log_spared(link: Link, index: jax.Array) -> jax.Array:
     return link.log_probability(index, np.array(False))

@@ -22,7 +22,7 @@ class Ends:
     mixed: Array | None
 
     @classmethod
-    def of(cls, coarse: Coarse, members: np.ndarray, latents: np.ndarray | None) -> "Ends":
+    def of(cls, coarse: Coarse, members: np.ndarray, latents: np.ndarray | None) -> Ends:
         """For each visit or, if they are listed, for each latent."""
         own = coarse.select(members)
         if len(own.lower) > 1:

@@ -27,7 +27,7 @@ class Recording:
     others: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, column: np.ndarray) -> "Recording":
+    def of(cls, column: np.ndarray) -> Recording:
         return cls(column, column, {})
 
 

@@ -57,7 +57,7 @@ class CustomResponse:
 
     def bind(
         self, covariates: Covariates, outcome: Expression, history: History, like: object
-    ) -> "BoundCustomResponse":
+    ) -> BoundCustomResponse:
         function = UserFunction.of(self.log_probability, self.params, self.columns)
         return BoundCustomResponse(
             function, flatten_named("response", self.params), covariates, history
@@ -65,7 +65,7 @@ class CustomResponse:
 
     def draw(
         self,
-        bound: "BoundCustomResponse",
+        bound: BoundCustomResponse,
         psi: np.ndarray,
         history: History,
         key: jax.Array,

@@ -54,13 +54,13 @@ class EventRegression:
         covariates: Covariates,
         history: History,
         events: Events,
-    ) -> "EventRegression":
+    ) -> EventRegression:
         history = formula.standing_in(covariates, history, events.at_risk, [by])
         resolved = formula.resolve(covariates, history, events.at_risk)
         coding, design = code(formula.terms, resolved, events.at_risk, events.modelled, by=by)
         return cls(component, formula, link, covariates, history, events, coding, design)
 
-    def on(self, covariates: Covariates, history: History, events: Events) -> "EventRegression":
+    def on(self, covariates: Covariates, history: History, events: Events) -> EventRegression:
         """The same coefficients for other participants, outcomes or events."""
         history = self.formula.standing_in(
             covariates, history, events.at_risk, self.coding.variables
@@ -194,5 +194,5 @@ class EventRegression:
                 else:
                     moves = moves * spread
             if count := np.count_nonzero(moves):
-                scales[column] = self.link.spread / np.sqrt((moves**2).sum() / count)
+                scales[column] = float(self.link.spread / np.sqrt((moves**2).sum() / count))
         return scales

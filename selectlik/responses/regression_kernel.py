@@ -30,7 +30,7 @@ class RegressionKernel:
     @classmethod
     def each_of(
         cls, bound: BoundEvents, designs: list[Design] | None = None
-    ) -> tuple["RegressionKernel", ...]:
+    ) -> tuple[RegressionKernel, ...]:
         designs = designs or [each.design for each in bound.regressions]
         return tuple(
             cls(design.map, each.link, each.events.leaving, span.start)

@@ -44,7 +44,7 @@ class TabulatedKernel:
         def log_terms(effects: jax.Array) -> jax.Array:
             terms = []
             for link, (index, *slopes), (present, events) in lines:
-                index = sum(map(jnp.multiply, slopes, effects), index)
+                index = sum(map(jnp.multiply, slopes, effects, strict=False), index)
                 if index.shape[-1] < present.shape[-1]:
                     # With no covariates, one table serves every participant.
                     without, with_event = link.log_probabilities(index)

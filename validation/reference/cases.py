@@ -45,7 +45,7 @@ class Case:
     def fit(self, using: Callable[..., sl.Fit] = sl.fit) -> sl.Fit:
         return using(self.model, self.data(), **self.options)
 
-    def variant(self, words: str, part: Callable[..., dict[str, Any]], **options: Any) -> "Case":
+    def variant(self, words: str, part: Callable[..., dict[str, Any]], **options: Any) -> Case:
         return replace(self, title=f"{self.title}, {words}", part=part, options=options)
 
 

@@ -33,7 +33,9 @@ def _details(rows: pd.DataFrame) -> pd.DataFrame:
         "Estimand": table["estimand"].where(first, ""),
         "Truth": table["truth"].map("{:g}".format).where(first, ""),
         "Analysis": table["analysis"],
-        "Bias (its error)": map("{:z.3f} ({:.3f})".format, table["bias"], table["bias_error"]),
+        "Bias (its error)": map(
+            "{:z.3f} ({:.3f})".format, table["bias"], table["bias_error"], strict=True
+        ),
         "SD": table["spread"].map("{:.3f}".format),
         "Standard error": table["std_error"].map("{:.3f}".format),
         "Coverage": table["coverage"].map("{:.1f}%".format),

@@ -29,7 +29,7 @@ class Numbers:
     readings: dict[str | None, pa.ChunkedArray]
 
     @classmethod
-    def of(cls, text: pa.ChunkedArray, decimal: str | None) -> "Numbers":
+    def of(cls, text: pa.ChunkedArray, decimal: str | None) -> Numbers:
         if _always(compute.ascii_is_decimal, text):
             return cls(text, {} if _is_code(text) else {None: text.cast(pa.int64())})
         marks = [decimal] if decimal else [".", ","]

@@ -21,7 +21,7 @@ class File:
     stamp: tuple[int, int]
 
     @classmethod
-    def at(cls, path: Path) -> "File":
+    def at(cls, path: Path) -> File:
         try:
             metadata, status = parquet.read_metadata(path), path.stat()
         except (OSError, pa.ArrowException) as error:
