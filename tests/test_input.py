@@ -238,8 +238,8 @@ def test_bad_options_are_named(options, message):
         sl.fit(model(), FRAME, **options)
 
 
-def test_overruling_a_filler_is_not_silent():
-    with pytest.warns(sl.SelectlikWarning, match=rf"'base' never changes.*row {LEAVER}"):
+def test_a_filler_in_a_needed_cell_is_refused():
+    with pytest.raises(sl.SelectlikError, match=rf"'base' holds -999.*row {LEAVER}.*missing="):
         bind(model(), changed("base", LEAVER, -999))
 
 

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +146,11 @@ def read_config(path: Path) -> Config:
         for each in tables(sections.get("response"))
     ]
     model = SelectionModel(outcome, parts[0] if len(parts) == 1 else parts, **options)
+    path_of_data, reading = data_section(sections.get("data", {}), path.parent)
+    if isinstance(codes := reading.get("missing"), dict):
+        # An empty list of codes says that a column has none.
+        real = [*model.real_values, *(name for name in codes if codes[name] == [] and name != "*")]
+        model = replace(model, real_values=list(dict.fromkeys(real)))
 
     estimands = [
         (name, arguments(function, table, f"[[{name}]]", {"fit", "level", "data", *DESIGN_KEYS}))
@@ -157,7 +162,8 @@ def read_config(path: Path) -> Config:
         simulation = Simulation(**arguments(Simulation, sections["simulate"], "[simulate]"))
     return Config(
         model,
-        *data_section(sections.get("data", {}), path.parent),
+        path_of_data,
+        reading,
         arguments(inference.fit, sections.get("fit", {}), "[fit]", _NOT_IN_A_CONFIG),
         estimands,
         simulation,

@@ -1,6 +1,11 @@
-"""Values that look like codes for missing, and that nobody declared."""
+"""Values that look like codes for missing, and that nobody declared.
 
-import warnings
+A usual code at either end of a column is judged by how unlikely it is that real values would leave
+such a gap and then land on it.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,68 +21,146 @@ MISSING_WORDS = (
         for spelling in dict.fromkeys((word, word.upper(), word.lower(), word.capitalize()))
     ),
 )
-_LONG = [
+_REPEATED_DIGITS = [
     int(first * length + last)
-    for length in range(2, 9)
-    for first, last in ("99", "98", "97", "88", "77")
+    for length in range(1, 9)
+    for first, last in ("99", "98", "97", "96", "95", "88", "77", "66")
 ]
-_CODES = np.array([*_LONG, 99, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99])
-_SHORT = np.array([9, 77, 88, 97, 98])
-#: Short codes are believable counts or scores, so they count only if negative or among categories.
-_NUMBERS = np.concatenate([_CODES, -_CODES, -_SHORT])
+_LONG = np.array([*_REPEATED_DIGITS, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99])
+#: These are codes only past a short scale, such as 1 to 5.
+_DIGITS = np.array([7, 8, 9])
+_USUAL = np.concatenate([_LONG, -_LONG, -np.arange(1, 10), _DIGITS])
+#: A code is certain, or possible, if real values would look like it less often than this.
+_CERTAIN, _POSSIBLE = 5e-4, 5e-3
+#: How many of the outermost values show how fast a tail falls.
+_TAIL = 10
+#: A covariate's level that is commoner than this is part of the design, as a dose of 8 is.
+_RARE = 0.1
 
 
 class UndeclaredCode(SelectlikWarning, SelectlikError):
-    """About the outcome. A warning, which the command line raises as an error."""
+    """A code for missing in a cell that is needed."""
 
 
-def obvious_codes(values: np.ndarray, categories: bool = False) -> list[float]:
-    """Usual codes that lie half the other values' range beyond them, or are the only negatives."""
-    codes = np.append(_NUMBERS, _SHORT) if categories else _NUMBERS
-    ends = [each.reduce(values, None, initial=np.nan) for each in (np.fmin, np.fmax)]
-    if not (np.abs(np.array(ends)[:, None] - codes) <= 1e-7 * np.abs(codes)).any():
-        return []
-    distinct = np.sort(pd.unique(values[np.isfinite(values)]))
+class Codes(NamedTuple):
+    """The certain ones are refused, and the possible ones are a problem of the result."""
+
+    certain: tuple = ()
+    possible: tuple = ()
+
+
+def is_usual_code(values: np.ndarray) -> np.ndarray:
     # In single precision, so that a code such as 99.9 is found however it was stored.
-    suspect = np.isin(distinct.clip(-1e30, 1e30).astype("f4"), codes.astype("f4"))
-    if suspect.all():
-        return []
-    low, high = distinct[~suspect][[0, -1]]
-    margin = (high - low) / 2
-    apart = (distinct < low - margin) | (distinct > high + margin) | ((distinct < 0) & (low >= 0))
-    return distinct[suspect & apart].tolist()
+    return np.isin(values.clip(-1e30, 1e30).astype("f4"), _USUAL.astype("f4"))
 
 
-def check_covariate(panel: Panel, name: str, values: np.ndarray, seen: np.ndarray) -> None:
-    """`values` broadcast against the grid. Fillers at missed visits have rules of their own."""
-    codes = obvious_codes(values)
-    if codes and (cells := np.isin(values, codes) & seen).any():
-        message = f"{_finding(panel, name, codes, cells)} It is used as a value."
-        warnings.warn(message, SelectlikWarning, stacklevel=2)
+def find_codes(values: np.ndarray, kind: str = "outcome") -> Codes:
+    """`kind` is "outcome", "categories" or "covariate". `values` are NaN where missing."""
+    ends = np.array([end.reduce(values, None, initial=np.nan) for end in (np.fmin, np.fmax)])
+    if not (is_usual_code(ends) | np.isinf(ends)).any():
+        return Codes()
+    table = pd.Series(values[np.isfinite(values)]).value_counts(sort=False).sort_index()
+    distinct, counts = table.index.to_numpy(float), table.to_numpy()
+    low = _at_one_end(distinct[::-1], counts[::-1], -1, kind)
+    high = _at_one_end(distinct, counts, 1, kind)
+    return Codes(*(tuple(sorted({*one, *other})) for one, other in zip(low, high, strict=True)))
 
 
-def check_outcome(panel: Panel, name: str, exact: np.ndarray, categories: bool) -> None:
-    """A censored value may well be 999, so only the `exact` cells count."""
-    series = panel.series(name)
+def _at_one_end(distinct: np.ndarray, counts: np.ndarray, sign: int, kind: str) -> Codes:
+    """`distinct` run towards that end. Each split leaves only usual codes beyond it."""
+    first = max(int(np.flatnonzero(~is_usual_code(distinct)).max(initial=0)) + 1, 2)
+    possible: tuple = ()
+    for split in range(first, len(distinct)):
+        codes, rest = distinct[split:], distinct[:split]
+        digit = codes[0] in _DIGITS
+        rare = counts[split:].sum() < _RARE * counts.sum()
+        if digit and (sign < 0 or rest[-1] - rest[-2] > 1 or (kind == "covariate" and not rare)):
+            continue
+        chance = _chance_if_real(sign * distinct, counts, split)
+        if kind == "categories" and _past_the_levels(sign * rest, sign * codes[0]):
+            chance = 0.0
+        if chance < _CERTAIN and not (digit and kind == "covariate"):
+            return Codes((*codes, *_other_negatives(codes, rest)), possible)
+        if chance < _POSSIBLE and not possible:
+            possible = tuple(codes)
+    return Codes((), possible)
+
+
+def _other_negatives(codes: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """Where -8 is a code, so is a -1 that is next to the scale."""
+    negatives = rest[rest < 0]
+    related = -10 < codes[0] < 0 and len(negatives) <= 2 and is_usual_code(negatives).all()
+    return negatives if related else negatives[:0]
+
+
+def _past_the_levels(levels: np.ndarray, code: float) -> bool:
+    """Levels that count up have no gaps. Others may double, as 1, 2, 4, 8 do."""
+    widest, gap = np.diff(levels).max(), code - levels[-1]
+    return bool(gap > (1 if widest == 1 else 3 * widest))
+
+
+def _chance_if_real(distinct: np.ndarray, counts: np.ndarray, split: int) -> float:
+    """That real values leave the gap before `distinct[split]`, and then land on codes.
+
+    In a Pareto tail, the gap below the i-th largest log value is exponential with a rate
+    proportional to i (Renyi's representation). That gives an F test of one gap against the next
+    few, which is conservative for any lighter tail. Ties are spread over their rounding interval.
+    """
+    near, code, beyond = distinct[:split][::-1][: _TAIL + 1], distinct[split], counts[split:].sum()
+    gap = code - near[0]
+    step = min(-np.diff(near).max(), gap)
+    spread = [
+        value + step * (0.5 - (np.arange(min(count, _TAIL + 1)) + 0.5) / count)
+        for value, count in zip(near, counts[:split][::-1], strict=False)
+    ]
+    tail = np.concatenate(spread)[: _TAIL + 1]
+    median = distinct[np.searchsorted(counts[:split].cumsum(), counts[:split].sum() / 2)]
+    origin = min(median, (distinct[0] + tail[-1] - step) / 2)
+    heights = np.log(np.append(max(code - step / 2, tail[0]), tail) - origin)
+    gaps = -np.diff(heights) * (beyond + np.arange(len(tail)))
+    # The code and the value before it are both rounded, so one step between them is no gap.
+    chance = (1 + gaps[0] / gaps[1:].sum()) ** -(len(tail) - 1) if gap > 1.5 * step else 1.0
+    span = near[0] - near[-1]
+    if gap > span or near[0] <= 0 < code:
+        decimals = next((k for k in range(6) if np.allclose(near.round(k), near, 1e-7, 0)), 6)
+        landing = 0.1 ** max(decimals, int(code % 1 > 0)) * min(1, 10 / max(gap, span))
+        repeats = beyond - len(distinct[split:])
+        chance *= landing ** min(1 + repeats, 3)
+    return float(chance)
+
+
+def outcome_codes(panel: Panel, name: str, cells: np.ndarray | None, categories: bool) -> tuple:
+    """The possible codes among the marked cells, or among all. A certain one is an error."""
+    series, kind = panel.series(name), "categories" if categories else "outcome"
+    series = series if cells is None else series.where(panel.by_row(cells))
     if pd.api.types.is_numeric_dtype(series):
-        values = series.to_numpy(float, na_value=np.nan)
-        codes: list = obvious_codes(values, categories)
+        found = find_codes(series.to_numpy(float, na_value=np.nan), kind)
     else:
-        values = series
-        found = pd.Series(series.dropna().unique().tolist())
-        numbers = pd.to_numeric(found, errors="coerce").astype(float)
-        suspect = numbers.isin(obvious_codes(numbers.to_numpy(), categories))
-        codes = found[found.isin(MISSING_WORDS) | suspect].tolist()
-    if codes and (cells := pd.Series(values).isin(codes).to_numpy()[panel.rows] & exact).any():
-        warnings.warn(
-            f"{_finding(panel, name, codes, cells)} Declare it with missing=, in [data] or "
-            f'sl.read. If it is a real value, a config says so with missing = {{ "{name}" = [] }}.',
-            UndeclaredCode,
-            stacklevel=2,
-        )
+        labels = pd.Series(series.dropna().unique().tolist(), dtype=object)
+        numbers = pd.to_numeric(labels, errors="coerce").astype(float)
+        coded = numbers.isin(find_codes(numbers.to_numpy(), kind).certain)
+        found = Codes(tuple(labels[labels.isin(MISSING_WORDS) | coded]))
+    if found.certain:
+        marked = np.append(series.isin(found.certain).to_numpy(bool), False)[panel.rows]
+        if marked.any():
+            raise undeclared(panel, name, found.certain, marked)
+    return found.possible
 
 
-def _finding(panel: Panel, name: str, codes: list, cells: np.ndarray) -> str:
-    shown = listing(repr(each) if isinstance(each, str) else f"{each:.9g}" for each in codes)
-    where = panel.locate(cells)
-    return f"Column {name!r} holds {shown}, which looks like a code for missing, for {where}."
+def undeclared(panel: Panel, name: str, codes: Iterable, cells: np.ndarray) -> UndeclaredCode:
+    return UndeclaredCode(
+        f"Column {name!r} holds {in_words(codes)}, which looks like a code for missing, for "
+        f"{panel.locate(cells)}. {remedy(name)}"
+    )
+
+
+def in_words(codes: Iterable) -> str:
+    return listing((repr(c) if isinstance(c, str) else f"{c:.9g}" for c in codes), limit=12)
+
+
+def remedy(name: str) -> str:
+    return (
+        "Leave such cells empty, or declare the code with missing=, in [data] or sl.read. If the "
+        f'values are real, say so with real_values=["{name}"], in the model or at the top of a '
+        "config."
+    )

@@ -1,6 +1,5 @@
 """Columns on the grid, each stored at the level at which it varies."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from selectlik.data.codes import check_covariate
+from selectlik.data.codes import find_codes, is_usual_code, undeclared
 from selectlik.data.panel import Panel, without_blanks
-from selectlik.errors import SelectlikError, SelectlikWarning, unknown
+from selectlik.errors import SelectlikError, unknown
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+#: So many participants show at once that most time-varying columns vary.
+_FIRST_LOOK = 1000
+#: A column with more distinct values is a measurement, and not a dose or a score.
+_FEW_VALUES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,10 @@ class Column:
     dtype: Any = float
     #: Cells that show the outcome but not this column. Nothing is carried over to them.
     blank: np.ndarray | None = None
-    #: Missed cells that hold another value than the one carried over to them.
-    overruled: np.ndarray | None = None
+    #: The code for missing that a cell held in place of a value, and NaN in the other cells.
+    fillers: np.ndarray | None = None
+    #: Values that may be codes for missing, and are used.
+    possible_codes: tuple = ()
 
     def decode(self, values: np.ndarray) -> np.ndarray | pd.Categorical:
         if self.levels is None:
@@ -38,7 +43,7 @@ class Column:
         return pd.Categorical.from_codes((np.cumsum(used) - 1)[codes], self.levels[used])
 
     def select(self, members: np.ndarray) -> Column:
-        grids = {"values": self.values, "blank": self.blank, "overruled": self.overruled}
+        grids = {"values": self.values, "blank": self.blank, "fillers": self.fillers}
         own: dict[str, Any] = {
             name: grid.take(members, 1)
             for name, grid in grids.items()
@@ -96,11 +101,15 @@ def _by_row(panel: Panel, name: str) -> Column:
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """The panel's columns, with values carried over to the visits that were missed."""
+    """The panel's columns. A constant one is carried over to missed visits that lack a value."""
 
     panel: Panel
     seen: np.ndarray
     columns: dict[str, Column] = field(default_factory=dict)
+    #: The columns in which nothing is a code for missing.
+    real_values: tuple[str, ...] = ()
+    #: By column, those that a needed cell holds. Copies with further columns add to the same dict.
+    possible_codes: dict[str, set] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Column:
         if name not in self.columns:
@@ -128,11 +137,17 @@ class Covariates:
             frequencies=None,
         )
         columns = {name: each.select(members) for name, each in self.columns.items()}
-        return Covariates(own, self.seen.take(members, 1), columns)
+        return Covariates(own, self.seen.take(members, 1), columns, self.real_values)
 
     def require(self, name: str, needed: np.ndarray) -> Column:
         """The column, checked to be known in every needed cell."""
         column = self[name]
+        if column.fillers is not None and (cells := ~np.isnan(column.fillers) & needed).any():
+            codes = np.unique(np.broadcast_to(column.fillers, cells.shape)[cells])
+            raise undeclared(self.panel, name, codes, cells)
+        for code in column.possible_codes:
+            if ((column.values == code) & needed).any():
+                self.possible_codes.setdefault(name, set()).add(code)
         unknown_cells = np.isnan(column.values)
         if column.blank is not None:
             unknown_cells = unknown_cells | column.blank
@@ -142,14 +157,6 @@ class Covariates:
                 f"{self.panel.locate(cells)}. Fill it in, or take it out of the model. It is "
                 "carried over to a missed visit only if it is constant within each participant "
                 "or within each visit."
-            )
-        if column.overruled is not None and (cells := column.overruled & needed).any():
-            warnings.warn(
-                f"Column {name!r} never changes where the outcome was seen, so its value was "
-                f"carried over in place of another one for {self.panel.locate(cells)}. "
-                "Blank those cells to silence this warning.",
-                SelectlikWarning,
-                stacklevel=2,
             )
         return column
 
@@ -168,18 +175,33 @@ class Covariates:
                 dtype = np.int64 if panel.visits.inferred_type == "integer" else float
                 return Column(panel.visits.to_numpy(float)[:, None], dtype=dtype)
             return Column(np.arange(len(panel.visits), dtype=float)[:, None], panel.visits)
-        column, overruled = _by_row(panel, name), None
+        column = _by_row(panel, name)
         if (values := panel.by_participant(column.values)) is not None:
             blank = self._seen_without_row
         else:
             grid = panel.on_grid(column.values)
             np.copyto(grid, np.nan, where=np.isinf(grid))
-            known = ~np.isnan(grid)
-            blank = _if_any(self.seen & ~known)
-            values, overruled = _collapse(grid, known, self.seen, panel.scheduled)
-        if column.levels is None and name != panel.id_column:
-            check_covariate(panel, name, values, self.seen)
-        return Column(values, column.levels, column.dtype, blank, overruled)
+            blank = _if_any(self.seen & np.isnan(grid))
+            values = _collapsed(grid, panel.scheduled)
+        column = replace(column, values=values, blank=blank)
+        if column.levels is not None or name in (panel.id_column, *self.real_values):
+            return column
+        return self._without_codes(column)
+
+    def _without_codes(self, column: Column) -> Column:
+        """A filler is no value, so it does not make a baseline covariate vary in time."""
+        values, scheduled = column.values, self.panel.scheduled
+        if len(values) > values.shape[1] == 1:
+            return column  # What everybody at a visit shares is part of the design.
+        certain, possible = find_codes(values, "covariate")
+        if min(values.shape) > 1:
+            certain = (*certain, *_fillers_of_baseline(values, self.seen))
+        if not certain:
+            return replace(column, possible_codes=possible)
+        coded = np.isin(values, certain)
+        rest = _collapsed(np.where(coded, np.nan, values), scheduled)
+        fillers = np.where(coded, values, np.nan)
+        return replace(column, values=rest, fillers=fillers, possible_codes=possible)
 
     @cached_property
     def _seen_without_row(self) -> np.ndarray | None:
@@ -190,21 +212,28 @@ def _if_any(cells: np.ndarray) -> np.ndarray | None:
     return cells if cells.any() else None
 
 
-def _collapse(
-    grid: np.ndarray, known: np.ndarray, seen: np.ndarray, scheduled: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The grid at its own level, and the cells whose values that level overrules."""
-    axes = (0, 1) if scheduled else (0,)
-    for axis in axes:
+def _collapsed(grid: np.ndarray, scheduled: bool) -> np.ndarray:
+    """One row or one column, if all the values that are given agree along the other axis."""
+    for axis in (0, 1) if scheduled else (0,):
         low = np.fmin.reduce(grid, axis, keepdims=True)
         if not (grid > low).any():
-            return low, None
-    # Fillers such as -999 or 0 after dropout must not make a baseline covariate vary in time.
-    trusted = np.where(seen, grid, np.nan)
-    for axis in axes:
-        low = np.fmin.reduce(trusted, axis, keepdims=True)
-        if ((known & seen).sum(axis) > 1).any() and not (trusted > low).any():
-            first = np.take_along_axis(grid, known.argmax(axis, keepdims=True), axis)
-            values = np.where(np.isnan(low), first, low)
-            return values, known & (grid != values)
-    return grid, None
+            return low
+    return grid
+
+
+def _fillers_of_baseline(grid: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Codes that only missed visits hold, in a column that never changes while people are seen.
+
+    A 0 is a value, as for a dose after stopping, unless the column is a measurement far from it.
+    """
+    first = np.where(seen[:, :_FIRST_LOOK], grid[:, :_FIRST_LOOK], np.nan)
+    if (first > np.fmin.reduce(first)).any():
+        return np.zeros(0)
+    shown = np.where(seen, grid, np.nan)
+    baseline = np.fmin.reduce(shown)
+    if (shown > baseline).any() or not (np.count_nonzero(~np.isnan(shown), axis=0) > 1).any():
+        return np.zeros(0)
+    known = np.unique(baseline[~np.isnan(baseline)])
+    others = np.setdiff1d(grid[np.abs(grid - baseline) > 0], known)
+    far_from_zero = len(known) > _FEW_VALUES and known[0] > known[_FEW_VALUES] - known[0]
+    return others[is_usual_code(others) | ((others == 0) & far_from_zero)]

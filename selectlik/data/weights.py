@@ -68,7 +68,7 @@ def nobody_left() -> SelectlikError:
     return SelectlikError("Every participant has a weight of 0.")
 
 
-def arrange_weighted(
+def whole_panel(
     arrange: Callable[[Any], Panel],
     data: Any,
     freq_weights: str | None,
@@ -78,12 +78,25 @@ def arrange_weighted(
     require_names(freq_weights=freq_weights, sampling_weights=sampling_weights)
     if (panel := weighted_panel(arrange, data, freq_weights, sampling_weights)) is None:
         raise nobody_left()
-    if panel.frequencies is not None and (panel.frequencies % 1).any():
-        warnings.warn(
-            f"The frequency weights {freq_weights!r} are not whole numbers. Standard errors take "
-            f"the data to hold {panel.frequencies.sum():,.1f} people. If they are survey weights, "
-            "pass them as sampling_weights=.",
-            SelectlikWarning,
-            stacklevel=2,
-        )
     return panel
+
+
+def arrange_weighted(
+    arrange: Callable[[Any], Panel],
+    data: Any,
+    freq_weights: str | None,
+    sampling_weights: str | None,
+) -> Panel:
+    """`whole_panel` for a result that is a plain table, and so can only warn of its weights."""
+    panel = whole_panel(arrange, data, freq_weights, sampling_weights)
+    if panel.frequencies is not None and (panel.frequencies % 1).any():
+        sentence = not_whole(freq_weights, panel.frequencies.sum())
+        warnings.warn(f"fractional_weights: {sentence}", SelectlikWarning, stacklevel=3)
+    return panel
+
+
+def not_whole(name: str | None, people: float) -> str:
+    return (
+        f"The frequency weights {name!r} are not whole numbers. Standard errors take the data to "
+        f"hold {people:,.1f} people. If they are survey weights, pass them as sampling_weights=."
+    )

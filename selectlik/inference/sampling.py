@@ -1,7 +1,6 @@
 """The posterior: find its modes, run chains from them, and check the result."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from selectlik.engine.chunks import in_chunks
 from selectlik.engine.summation import Total
 from selectlik.errors import (
     SelectlikError,
-    SelectlikWarning,
     is_number,
     listing,
     require_positive,
@@ -34,6 +32,7 @@ from selectlik.inference.starts import Setup, read_priors, set_up
 from selectlik.inference.summits import MOST_STEPS, Expedition
 from selectlik.inference.surface import Point, Surface
 from selectlik.model.binding import BoundModel
+from selectlik.model.data_problems import warn_of
 from selectlik.model.parameters import NaturalMap
 from selectlik.model.pieces import bind_cohort
 from selectlik.model.selection import SelectionModel
@@ -89,8 +88,7 @@ def sample(
     with running(data, checkpoint, device=device, device_memory=device_memory):
         bound = bind_cohort(model, data, Sampling(freq_weights))
         result = _posterior(bound, priors, fixed, prior_only, plan, refinement, progress)
-    for code, sentence in result.problems.items():
-        warnings.warn(f"{code}: {sentence}", SelectlikWarning, stacklevel=3)
+    warn_of(result.problems, stacklevel=3)
     return result
 
 
@@ -166,7 +164,7 @@ def _posterior(
         draws=dict(zip(names, natural.T.reshape(-1, chains, draws), strict=True)),
         priors={**defaults, **(priors or {})},
         defaults=tuple(name for name in open_names),
-        problems=problems,
+        problems=problems | bound.problems,
         assumptions=assumptions_of(bound, setup.fixed, every.tie(bound.split)),
         mixing=mixing,
         sample_stats=statistics,

@@ -1,13 +1,12 @@
 """A model tied to validated data: the one step from frames to arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from selectlik.data.bounds import Scale
-from selectlik.data.codes import check_outcome
 from selectlik.data.content_order import content_order
 from selectlik.data.covariates import Covariates
 from selectlik.data.limits import check_parameters
@@ -15,9 +14,10 @@ from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.panel import Panel
 from selectlik.data.references import History
 from selectlik.data.sampling import SampleDesign, Sampling
-from selectlik.data.weights import arrange_weighted
+from selectlik.data.weights import whole_panel
 from selectlik.errors import SelectlikError
 from selectlik.model.census import Census, census_of
+from selectlik.model.data_problems import data_problems
 from selectlik.model.parameters import Parameters
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.selection import SelectionModel
@@ -51,6 +51,8 @@ class BoundModel:
     window: OutcomeValues | None = None
     design: SampleDesign | None = None
     pieces: Pieces | None = None
+    #: Of the data as they were given. A resample has none, since its repeats would pass for heaps.
+    _problems: dict[str, str] = field(default_factory=dict)
 
     @property
     def panel(self) -> Panel:
@@ -75,6 +77,11 @@ class BoundModel:
     @property
     def census(self) -> Census:
         return self.pieces.census(self) if self.pieces else census_of(self)
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """For each doubt about the whole cohort's data, its code and a sentence."""
+        return data_problems(self, self.census) if self.pieces else dict(self._problems)
 
     def require_whole(self, what: str) -> None:
         if self.pieces:
@@ -208,19 +215,16 @@ def require_model(model: object) -> None:
 def bind(model: SelectionModel, data: Any, sampling: Sampling | None = None) -> BoundModel:
     require_model(model)
     sampling = sampling or Sampling()
-    panel = arrange_weighted(model.arrange, data, sampling.freq_weights, sampling.sampling_weights)
+    panel = whole_panel(model.arrange, data, sampling.freq_weights, sampling.sampling_weights)
     reading = read_outcomes(model, panel)
     outcomes = reading.outcomes
-    name = model.outcome.variable.variables[0]
-    if name in panel.frame and getattr(model.outcome, "levels", None) is None:
-        check_outcome(panel, name, outcomes.exact, outcomes.levels is not None)
     covariates = read_covariates(model, panel, outcomes.seen)
     history = History.recorded(outcomes, model.outcome.effect_names(covariates, outcomes))
     response = bind_response(model, covariates, history, None)
     needed = _needed(model, outcomes, response)
     outcome = model.outcome.bind(covariates, outcomes, needed, model.treatment)
     check_parameters(len(outcome.names) + len(response.names if response else ()))
-    return BoundModel(
+    bound = BoundModel(
         model,
         covariates,
         outcomes,
@@ -230,3 +234,4 @@ def bind(model: SelectionModel, data: Any, sampling: Sampling | None = None) -> 
         reading.window,
         sampling.on(panel),
     )
+    return replace(bound, _problems=data_problems(bound, census_of(bound)))

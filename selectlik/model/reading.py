@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from selectlik.data.bounds import Cut, Scale, refuse_empty, within
+from selectlik.data.codes import outcome_codes
 from selectlik.data.covariates import Column, Covariates
 from selectlik.data.outcome_values import OutcomeValues, read_recorded
 from selectlik.data.panel import Panel
@@ -43,6 +44,21 @@ def read_outcomes(model: SelectionModel, panel: Panel) -> Reading:
     return Reading(outcomes)
 
 
+def codes_in_outcome(model: SelectionModel, panel: Panel, outcomes: OutcomeValues) -> tuple:
+    """Values that may be codes for missing. One that certainly is raises an error."""
+    name, cells = model.outcome.variable.variables[0], None
+    declared = name in model.real_values or getattr(model.outcome, "levels", None) is not None
+    if declared or name not in panel.frame:
+        return ()
+    if isinstance(model.coarsening, Censored):
+        # A value at its limit may well be 999. One far past it is not known to be censored.
+        recorded, (lower, upper) = read_recorded(panel, name, True), model.coarsening.read(panel)
+        cells = (recorded != lower) & (recorded != upper)
+    elif isinstance(model.coarsening, Interval) or isinstance(model.mechanism, Heckman):
+        cells = outcomes.exact
+    return outcome_codes(panel, name, cells, outcomes.levels is not None)
+
+
 def recorded_cells(model: SelectionModel, panel: Panel) -> np.ndarray:
     """Where anything is recorded of the outcome, in data that need not have its column."""
     names: list = [model.outcome.variable.variables[0]]
@@ -58,7 +74,8 @@ def read_covariates(
     model: SelectionModel, panel: Panel, seen: np.ndarray, treatment: Column | None = None
 ) -> Covariates:
     """Under `Assignment` the treatment is a factor whose second level is the treated."""
-    covariates, mechanism = Covariates(panel, seen), model.mechanism
+    covariates = Covariates(panel, seen, real_values=tuple(model.real_values))
+    mechanism = model.mechanism
     if not isinstance(mechanism, Assignment):
         return covariates
     return covariates.with_columns({mechanism.column: treatment or mechanism.read(panel)})

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from selectlik.data.panel import Panel, arrange
-from selectlik.errors import SelectlikError, in_order, require_names
+from selectlik.errors import SelectlikError, as_tuple, in_order, require_names
 from selectlik.model.combinations import Mechanism, Response, check_combination
 from selectlik.outcomes.protocols import Outcome
 from selectlik.responses import Assignment, CustomResponse, Ignorable, Nonresponse, Truncated
@@ -26,6 +26,8 @@ class SelectionModel:
         visit: The column of visits.
         visits: Every scheduled visit in order, if the labels do not show it or one is unattended.
         until: A column with each participant's last due visit. Later ones are not missing data.
+        real_values: Columns whose values are all real, though one such as -9 or 999 looks like a
+            code for missing.
     """
 
     outcome: Outcome
@@ -35,6 +37,7 @@ class SelectionModel:
     visit: str | None = None
     visits: Sequence | None = None
     until: str | None = None
+    real_values: Sequence[str] | str = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.outcome, Outcome):
@@ -57,6 +60,8 @@ class SelectionModel:
             raise SelectlikError("visits= and until= need visit=, the column of visits.")
         if self.visits is not None:
             object.__setattr__(self, "visits", in_order("visits", self.visits))
+        names = as_tuple("real_values", self.real_values) if self.real_values else ()
+        object.__setattr__(self, "real_values", names)
         self.mechanism.check(self.outcome.variable, self.outcome.discrete, self.outcome.has_effects)
 
     @property

@@ -1,0 +1,136 @@
+"""Doubts about the data, which every result on them reports among its problems."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from selectlik.data import tails
+from selectlik.data.codes import in_words, remedy
+from selectlik.data.sampling import Sampling
+from selectlik.data.weights import not_whole
+from selectlik.errors import SelectlikError, SelectlikWarning, listing
+from selectlik.model.census import CODE, FRACTIONAL, TAILS, Census
+from selectlik.model.selection import columns_named
+from selectlik.outcomes import Gaussian
+from selectlik.outcomes.bound_gaussian import BoundGaussian
+
+if TYPE_CHECKING:
+    from selectlik.model.binding import BoundModel
+
+#: Where `read` leaves its doubts in a frame's `attrs`, as [code, column or None, sentence].
+READING = "selectlik_problems"
+
+
+def data_problems(bound: BoundModel, census: Census) -> dict[str, str]:
+    """For each code, the cause and the remedy. `census` is the whole cohort's."""
+    _refuse_heap_at_minus_one(bound, census)
+    doubts = {
+        "possible_code": " ".join(_possible_codes(census)),
+        "fractional_weights": not_whole(bound.panel.frequency_column, census[FRACTIONAL][1])
+        if FRACTIONAL in census and census[FRACTIONAL][0]
+        else "",
+        "floor": _heap(bound, census, upper=False),
+        "ceiling": _heap(bound, census, upper=True),
+        "no_variation": _no_variation(bound, census),
+    }
+    for code, sentence in _from_reading(bound):
+        doubts[code] = f"{doubts.get(code, '')} {sentence}".lstrip()
+    return {code: sentence for code, sentence in doubts.items() if sentence}
+
+
+def warn_of(problems: Mapping[str, str], stacklevel: int) -> None:
+    """`stacklevel` is as the caller would give it to `warnings.warn`."""
+    for code, sentence in problems.items():
+        warnings.warn(f"{code}: {sentence}", SelectlikWarning, stacklevel=stacklevel + 1)
+
+
+def _from_reading(bound: BoundModel) -> Iterator[tuple[str, str]]:
+    sampling = bound.design.sampling if bound.design else Sampling(bound.panel.frequency_column)
+    for code, column, sentence in bound.panel.frame.attrs.get(READING, ()):
+        if column is None or columns_named([column], bound.model, sampling):
+            yield code, sentence
+
+
+def _possible_codes(census: Census) -> Iterator[str]:
+    for key in sorted(key for key in census if key.startswith(CODE)):
+        name = key.removeprefix(CODE)
+        yield (
+            f"Column {name!r} holds {in_words(census[key])}, which may be a code for missing, and "
+            f"is used as a value. {remedy(name)}"
+        )
+
+
+def _heaps(bound: BoundModel, census: Census, upper: bool) -> list[tails.Pile]:
+    model, side = bound.model, "upper" if upper else "lower"
+    if not isinstance(model.outcome, Gaussian) or getattr(model.truncation, side, None) is not None:
+        return []
+    # Next to censored values the density may well be at its highest.
+    censored = census.get("right-censored" if upper else "left-censored", 0 * census["seen"])
+    return [p for p in tails.heaps(census[TAILS], census["seen"], upper) if not censored[p.visit]]
+
+
+def _heap(bound: BoundModel, census: Census, upper: bool) -> str:
+    if not (piles := _heaps(bound, census, upper)):
+        return ""
+    model, side = bound.model, "upper" if upper else "lower"
+    found = (
+        f"{pile.people:,.0f} of {census['seen'][pile.visit]:,.0f} are {pile.value:.6g}"
+        f"{_at(bound, pile)}"
+        for pile in piles
+    )
+    return (
+        f"Values of {model.outcome.variable.text} are heaped at their "
+        f"{'maximum' if upper else 'minimum'}: {listing(found, limit=12)}. The model has no such "
+        "limit, so means and variances may be biased, and the heap can pass for a dependence on "
+        f"unseen values. If values are censored there, add Censored({side}=...) to the response. "
+        "If it is a code for missing, declare it with missing=. Otherwise use an outcome model for "
+        "scores or counts."
+    )
+
+
+def _no_variation(bound: BoundModel, census: Census) -> str:
+    coarse = ("left-censored", "right-censored", "in an interval")
+    hidden = sum((census[kind] for kind in coarse if kind in census), 0 * census["seen"])
+    piles = [p for p in tails.constant(census[TAILS], census["seen"]) if not hidden[p.visit]]
+    if not piles:
+        return ""
+    found = (f"all {p.people:,.0f} are {_label(bound, p.value)}{_at(bound, p)}" for p in piles)
+    return (
+        f"Values of {bound.model.outcome.variable.text} do not vary: {listing(found, limit=12)}. "
+        "The model takes them for random, so standard errors at other visits may be wrong too. If "
+        "they are so by definition, as a change from baseline is at baseline, remove those rows."
+    )
+
+
+def _label(bound: BoundModel, value: float) -> str:
+    if (levels := bound.outcomes.levels) is None:
+        return f"{value:.6g}"
+    return str(levels.labels[np.searchsorted(levels.numbers, value)])
+
+
+def _at(bound: BoundModel, pile: tails.Pile) -> str:
+    panel, outcome, words = bound.panel, bound.outcome, ""
+    if pile.group is not None and isinstance(outcome, BoundGaussian):
+        words = f" in {outcome.group_column} {outcome.groups[pile.group]}"
+    if panel.visit_column is not None:
+        noun = panel.visit_column if panel.scheduled else "occasion"
+        words += f" at {noun} {panel.visits[pile.visit]}"
+    return words
+
+
+def _refuse_heap_at_minus_one(bound: BoundModel, census: Census) -> None:
+    """Next to a scale that starts at 0, only a heap tells the code -1 from a value."""
+    outcome, table = bound.model.outcome, census[TAILS]
+    name = outcome.variable.variables[0]
+    if name in bound.model.real_values or not outcome.variable.is_variable:
+        return
+    only_negative = np.unique(table[table[:, 2] < 0, 2]).tolist() == [-1]
+    if not (only_negative and table[:, 2].max() > 3):
+        return
+    if any(pile.value == -1 for pile in _heaps(bound, census, upper=False)):
+        raise SelectlikError(
+            f"Column {name!r} has a heap at -1 and no other negative value, so that looks like a "
+            f"code for missing. {remedy(name)}"
+        )
