@@ -1,5 +1,5 @@
 import os
-from pathlib import Path
+import threading
 
 import jax
 import pytest
@@ -18,13 +18,18 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_optimization_level=0".strip()
 
 
-@pytest.fixture(autouse=True)
-def _few_programs():
-    """Each compiled program maps memory, and Linux ends a process at 65,530 mappings."""
-    yield
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
+@pytest.fixture
+def compiled():
+    """The name and thread of each program that XLA compiles during the test."""
+    events = []
+
+    def listener(event, _, **details):
+        if "backend_compile" in event:
+            events.append((details["fun_name"], threading.current_thread()))
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listener)
 
 
 @pytest.fixture

@@ -14,12 +14,10 @@ import numpy as np
 import pytest
 
 import selectlik as sl
-from selectlik.engine import blocks
 from selectlik.engine.blocks import map_items, pack
 from selectlik.engine.compilation import compile_ahead
-from selectlik.engine.streaming import compiled_derivatives
+from selectlik.engine.programs import jit
 from selectlik.engine.summation import Part, Total
-from selectlik.inference.ascent import compiled_ascent
 from selectlik.numerics.pytrees import pytree
 from tests.cohorts import fit_with_problems, model, perturbed, trial
 
@@ -70,14 +68,14 @@ def test_the_likelihood_is_an_argument_so_new_data_do_not_retrace(x64):
         _ = returned.ids
 
 
-def test_refits_of_about_the_same_size_do_not_recompile():
-    programs = compiled_ascent, compiled_derivatives, blocks._mapped
+def test_refits_of_about_the_same_size_do_not_recompile(compiled):
     fit_with_problems(model(), trial(300), robust=True)
-    compiled = [each._cache_size() for each in programs]
+    compiled.clear()
     for seed, size in enumerate([250, 290, 310, 400]):
         fit_with_problems(model(), trial(size, seed=seed), fixed={"response:y": 0.1 * seed})
     sl.identification(fit_with_problems(model(), trial(310), robust=True))
-    assert [each._cache_size() for each in programs] == compiled
+    costly = {"jit(compiled_ascent)", "jit(compiled_derivatives)", "jit(map_items)"}
+    assert not costly & {name for name, _ in compiled}
 
 
 @pytest.mark.parametrize("random", [None, "~ 1 + time"])
@@ -143,21 +141,11 @@ def test_fresh_processes_give_the_same_bytes_and_more_devices_the_same_answer():
         np.testing.assert_allclose(spread, single, rtol=1e-9, atol=1e-7)
 
 
-def test_a_program_compiled_ahead_is_not_compiled_again(x64):
-    program, compiled = jax.jit(lambda x, scale: scale * x.sum()), []
-
-    def listener(event, _, **details):
-        if "backend_compile" in event:
-            compiled.append(threading.current_thread() in before)
-
-    before = set(threading.enumerate())
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
-        for _ in range(2):
-            compile_ahead(program, np.zeros(3), 0.0)
-        for worker in set(threading.enumerate()) - before:
-            worker.join()
-        assert float(program(np.ones(3), 2.0)) == 6
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
-    assert compiled == [False]
+def test_a_program_compiled_ahead_is_not_compiled_again(x64, compiled):
+    program, before = jit(lambda x, scale: scale * x.sum()), set(threading.enumerate())
+    for _ in range(2):
+        compile_ahead(program, np.zeros(3), 0.0)
+    for worker in set(threading.enumerate()) - before:
+        worker.join()
+    assert float(program(np.ones(3), 2.0)) == 6
+    assert [thread in before for _, thread in compiled] == [False]

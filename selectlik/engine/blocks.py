@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from selectlik.engine.machine import machine
+from selectlik.engine.programs import jit
 from selectlik.numerics.pytrees import Array, pytree, static
 
 DEVICE_AXIS = "participants"
@@ -192,7 +193,7 @@ def map_items(kernel: Callable[[Any, Any], Any], theta: Any, blocks: Blocks, cou
     return jax.tree.map(in_order, on_each_device(on_device, (kernel, theta), blocks))
 
 
-_mapped = jax.jit(map_items, static_argnums=3)
+_mapped = jit(map_items, static_argnums=3)
 
 
 def mapped(

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from selectlik.engine.blocks import bucket
+from selectlik.engine.programs import jit
 
 
-@jax.jit(static_argnums=0)
+@jit(static_argnums=0)
 def _mapped(function: Callable[..., Any], shared: tuple, items: Any) -> Any:
     return jax.vmap(lambda item: function(*shared, item), in_axes=-1)(items)
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from selectlik.engine.compilation import compile_ahead
 from selectlik.engine.hosts import summed
+from selectlik.engine.programs import jit
 from selectlik.engine.summation import Part, Total
 from selectlik.numerics.pytrees import pytree, static
 
 
-@jax.jit(static_argnums=2)
+@jit(static_argnums=2)
 def compiled_derivatives(
     total: Total, theta: jax.Array, order: int, directions: jax.Array | None
 ) -> tuple:

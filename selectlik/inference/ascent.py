@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from selectlik.engine.compilation import compile_ahead
+from selectlik.engine.programs import jit
 from selectlik.engine.streaming import Streamed, Sum, compile_sum_ahead, evaluate
 from selectlik.engine.summation import Total
 
@@ -73,7 +74,7 @@ def compile_ascent_ahead(total: Sum, theta: np.ndarray) -> None:
     compile_ahead(compiled_ascent, total, Route(theta, square, square, 0, 0.0, 0.0, False))
 
 
-@jax.jit
+@jit
 def compiled_ascent(total: Total, route: Route) -> Ascent:
     def attempt(state: _State) -> _State:
         return _judged(route, state, *total.derivatives(_trial(route, state), 1))
@@ -81,7 +82,7 @@ def compiled_ascent(total: Total, route: Route) -> Ascent:
     return jax.lax.while_loop(lambda state: ~state.finished, attempt, _start(route)).best
 
 
-@jax.jit
+@jit
 def _turn(route: Route, state: _State, value: Any, gradient: Any) -> tuple[_State, jax.Array]:
     state = _judged(route, state, value, gradient)
     return state, _trial(route, state)
@@ -93,7 +94,7 @@ def _start(route: Route) -> _State:
     return _State(best, zeros, zeros, jnp.array(0, int), _LBFGS.init(zeros), jnp.array(False))
 
 
-_begun = jax.jit(_start)
+_begun = jit(_start)
 
 
 def _trial(route: Route, state: _State) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from selectlik.engine.programs import jit
 from selectlik.errors import SelectlikError, unknown
 from selectlik.inference.assumptions import assumptions_of, design_ignored, no_exclusion
 from selectlik.inference.climbing import is_maximum
@@ -114,7 +115,7 @@ def _uncertainty(setup: Setup, findings: Findings, information: str) -> Uncertai
     return found.sandwiched(bound.pieces.deviations(bound, of_piece))
 
 
-@jax.jit
+@jit
 def _penalty_at(penalty: Any, theta: jax.Array) -> jax.Array:
     return penalty(theta, None)
 

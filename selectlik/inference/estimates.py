@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from selectlik.engine.programs import jit
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import BoundModel
 from selectlik.model.parameters import NaturalMap
@@ -11,7 +12,7 @@ from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.outcomes.gaussian_kernel import GaussianKernel, Timing
 
 
-@jax.jit(static_argnums=0)
+@jit(static_argnums=0)
 def _describe(
     split: int,
     natural: NaturalMap,

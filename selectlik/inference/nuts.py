@@ -15,6 +15,7 @@ from scipy import special
 
 from selectlik.engine.checkpoints import Checkpoint, key_of, open_checkpoint
 from selectlik.engine.machine import machine, usable_cores, using
+from selectlik.engine.programs import jit
 from selectlik.engine.streaming import Streamed, Sum
 from selectlik.numerics.precision import in_float64
 from selectlik.numerics.pytrees import Array, pytree
@@ -82,7 +83,7 @@ def _potential(target: Target) -> Callable[[jax.Array], jax.Array]:
     return energy
 
 
-@jax.jit
+@jit
 def _folded(space: Space, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     return space.theta(z), space.log_stretch(z)
 
@@ -108,7 +109,7 @@ def _kernel(target: Target, position: tuple, step: Any, key: jax.Array, adaptati
     return state, transition
 
 
-@jax.jit(static_argnums=4)
+@jit(static_argnums=4)
 def _begin(target: Target, position: tuple, step: Any, key: jax.Array, adaptation: int) -> Any:
     return _kernel(target, position, step, key, adaptation)[0]
 
@@ -132,7 +133,7 @@ def _kept(space: Space, state: Any) -> dict[str, jax.Array]:
     }
 
 
-@jax.jit(static_argnums=3)
+@jit(static_argnums=3)
 def _advance(target: Target, state: Any, count: int, adaptation: int) -> tuple[Any, dict]:
     transition, kept = (
         _transition(target, state, adaptation),

@@ -11,6 +11,7 @@ import pandas as pd
 
 from selectlik.data.sampling import Sampling
 from selectlik.engine.chunks import in_chunks
+from selectlik.engine.programs import jit
 from selectlik.engine.summation import Total
 from selectlik.errors import (
     SelectlikError,
@@ -238,8 +239,8 @@ def _dispersed(
     return spaces[0], positions
 
 
-_theta_of = jax.jit(Space.theta)
-_stretch_of = jax.jit(jax.value_and_grad(Space.log_stretch, 1))
+_theta_of = jit(Space.theta)
+_stretch_of = jit(jax.value_and_grad(Space.log_stretch, 1))
 
 
 def _several_modes(setup: Setup, modes: list[Point]) -> str | None:

@@ -3,11 +3,12 @@
 import jax
 import numpy as np
 
+from selectlik.engine.programs import jit
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.restricted import Restriction
 
 
-@jax.jit
+@jit
 def _changes(restriction: Restriction, theta: jax.Array, moves: jax.Array) -> tuple:
     def along(move: jax.Array) -> tuple:
         return jax.jvp(restriction.information, (theta,), (move,))

@@ -13,6 +13,7 @@ import pandas as pd
 from selectlik.data.sampling import Sampling
 from selectlik.engine.blocks import Scores, map_items, mapped
 from selectlik.engine.machine import choose, using
+from selectlik.engine.programs import jit
 from selectlik.engine.summation import Part, Total
 from selectlik.errors import SelectlikError
 from selectlik.model.binding import bind
@@ -118,12 +119,12 @@ def _values(named: Any) -> list:
     return [value for _, value in named.items()] if hasattr(named, "items") else []
 
 
-@jax.jit
+@jit
 def _evaluate(total: Total, theta: jax.Array) -> jax.Array:
     return total(theta)
 
 
-@jax.jit(static_argnums=2)
+@jit(static_argnums=2)
 def _contributions(parts: Sequence[tuple[Part, Array]], theta: jax.Array, count: int) -> jax.Array:
     result = jnp.zeros(count)
     for part, members in parts:
@@ -148,7 +149,7 @@ def scores_of(totals: Totals, theta: np.ndarray, directions: np.ndarray) -> np.n
     return scores
 
 
-_constrain = jax.jit(constrain, static_argnums=0)
+_constrain = jit(constrain, static_argnums=0)
 
 
 def log_likelihood(

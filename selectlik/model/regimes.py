@@ -6,6 +6,7 @@ import numpy as np
 
 from selectlik.data.covariates import Covariates
 from selectlik.data.outcome_values import OutcomeValues
+from selectlik.engine.programs import jit
 from selectlik.marginalization.draws import draw_tilted
 from selectlik.marginalization.expectation import FINE, mean_within
 from selectlik.marginalization.factors import Intervals
@@ -65,7 +66,7 @@ def regime_means(kernel: ThresholdContribution, theta: jax.Array, own: Candidate
     return jnp.stack([overall, *means, jnp.exp(log_chances[0])])
 
 
-@jax.jit
+@jit
 def draw_regimes(
     each: list[tuple[ThresholdContribution, Candidate]], theta: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

@@ -13,6 +13,7 @@ from selectlik.data.covariates import Covariates
 from selectlik.data.design import Design
 from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.references import Reference
+from selectlik.engine.programs import jit
 from selectlik.errors import SelectlikError
 from selectlik.numerics.constraints import Constraint, spans
 from selectlik.numerics.effects import effect_labels
@@ -182,7 +183,7 @@ class BoundDiscrete(BoundOutcome):
         return max(moves)
 
 
-@jax.jit
+@jit
 def _draw(
     kernel: DiscreteKernel, theta: jax.Array, records: DiscreteRecord, keys: jax.Array
 ) -> tuple:

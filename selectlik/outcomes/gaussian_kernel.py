@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from selectlik.data.design import DesignMap
+from selectlik.engine.programs import jit
 from selectlik.marginalization.draws import Drawn
 from selectlik.marginalization.laws import GaussianLaw, Leaves, StudentLaw
 from selectlik.numerics.pytrees import Array, pytree, static
@@ -146,7 +147,7 @@ class GaussianKernel:
         share = 1 - 2 * jnp.exp(-theta[-1]) if self.heavy_tails else 1
         return jnp.where(share > 0, scales / share, jnp.nan)
 
-    @jax.jit
+    @jit
     def draw_residuals(
         self, theta: jax.Array, group: Array, timings: Timing, keys: jax.Array
     ) -> tuple[jax.Array, jax.Array]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from selectlik.data.references import History
+from selectlik.engine.programs import jit
 from selectlik.numerics.constraints import Constraint, Real
 from selectlik.numerics.links import Link
 from selectlik.responses.regression import EventRegression
@@ -146,6 +147,6 @@ class BoundEvents:
                 yield t, each, index, seen[t] & (each.link.quantile(uniform[t]) < index)
 
 
-@jax.jit(static_argnums=0)
+@jit(static_argnums=0)
 def _log_spared(link: Link, index: jax.Array) -> jax.Array:
     return link.log_probability(index, np.array(False))
