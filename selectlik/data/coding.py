@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ import pandas as pd
 from selectlik.data import limits
 from selectlik.data.covariates import Covariates
 from selectlik.data.design import Design, Piece
+from selectlik.data.evaluation import taught
 from selectlik.data.expressions import Expression
-from selectlik.data.formulas import Encoder, Term, full_rank_layout, learn, learn_levels
+from selectlik.data.formulas import Encoder, Term, full_rank_layout, learn_codings
 from selectlik.errors import SelectlikError, TooLittleVariation, listing
 
 #: Numbers as spreadsheets dress them: 12,5 or $12 or 12% or (12) or 12-.
@@ -76,34 +77,19 @@ class _Cells:
     def codings(self) -> list[tuple[Encoder, np.ndarray]]:
         """The full coding and, if the factor spans the intercept, the reduced one."""
         self._refuse_numbers_as_text()
-        full, encoded = self._learn(reduced=False)
-        if full.categorical and len(encoded) == 1 and self.where.shape[1] > 1:
-            raise TooLittleVariation(
-                f"The factor {self.expression.text} has only one level in the data. "
-                "Take it out of the model."
-            )
-        if full.categorical or len(encoded) > 1:
-            reduced, fewer = self._learn(reduced=True)
-            if len(fewer) < len(encoded):
-                return [(full, encoded), (reduced, fewer)]
-        return [(full, encoded)]
-
-    def _learn(self, reduced: bool) -> tuple[Encoder, np.ndarray]:
-        expression, table = self.expression, self.table
-        participants = self.where.shape[1] if self.where.shape[1] > 1 else None
-        if self.places is None:
-            return learn(expression, table, reduced, participants)
+        text, participants = self.expression.text, self.where.shape[1]
+        rows = len(self.table) if self.places is None else self.where.size
 
         def check_levels(count: int) -> None:
-            if expression.is_factor or not pd.api.types.is_numeric_dtype(table["v0"]):
-                limits.check_levels(expression.text, count, participants)
-                limits.check_values(expression.text, count, count * self.where.size)
+            limits.check_levels(text, count, participants if participants > 1 else None)
+            limits.check_values(text, count, count * rows)
 
-        check_levels(len(table))
-        encoder, encoded = learn_levels(expression, table, reduced)
-        # levels= can name more than the data have.
-        check_levels(len(encoded))
-        return encoder, encoded
+        codings = learn_codings(self.expression, self.table, check_levels)
+        if len(codings[0][0].levels or ()) == 1 and participants > 1:
+            raise TooLittleVariation(
+                f"The factor {text} has only one level in the data. Take it out of the model."
+            )
+        return codings
 
     def _refuse_numbers_as_text(self) -> None:
         text, first = self.expression.text, self.table["v0"]
@@ -156,16 +142,30 @@ class Coding:
                 column *= encoded[piece.factor, piece.reduced][piece.column]
         return result
 
+    def relearnt(self, factor: Expression, table: pd.DataFrame) -> Coding:
+        """With that factor's centres, scales and knots taken from a table of its `inputs_of`."""
+        expression = taught(replace(factor, learnt={}), table)
+        encoders = {
+            key: replace(encoder, expression=expression) if key[0] == factor else encoder
+            for key, encoder in self.encoders.items()
+        }
+        return replace(self, encoders=encoders)
+
     def design(self, covariates: Covariates, needed: np.ndarray) -> Design:
         grids = {}
         for key, encoder in self.encoders.items():
-            plain = _as_it_is(key[0], covariates, needed) if encoder.spec is None else None
+            plain = _as_it_is(key[0], covariates, needed) if not encoder.categorical else None
             if plain is not None:
                 grids[key] = plain
                 continue
             cells = _Cells.of(encoder.expression, covariates, needed, np.asarray(needed.any(1)))
             grids[key] = cells.spread(encoder.encode(cells.table), covariates, needed)
         return _design(self.columns, grids, needed.shape)
+
+
+def inputs_of(factor: Expression, covariates: Covariates, needed: np.ndarray) -> pd.DataFrame:
+    """The values that a factor learns from: a row for each participant, visit or needed cell."""
+    return _Cells.of(factor, covariates, needed, np.asarray(needed.any(1))).table
 
 
 def _as_it_is(
@@ -204,7 +204,7 @@ def code(
     encoders, grids = {}, {}
     for factor in dict.fromkeys(itertools.chain(*terms, splitters)):
         if (grid := _as_it_is(factor, covariates, needed)) is not None:
-            encoders[factor, False], grids[factor, False] = Encoder(factor, None, False), grid
+            encoders[factor, False], grids[factor, False] = Encoder(factor), grid
         else:
             cells = _Cells.of(factor, covariates, needed, visits)
             for encoder, encoded in cells.codings():

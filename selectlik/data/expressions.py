@@ -1,37 +1,36 @@
 """The Python inside a formula's factors: parsed, checked against an allow-list, and renamed.
 
 A formula may come from a config that somebody else wrote, and a factor is evaluated once for each
-participant or visit and not for each row. So only element-wise functions and formulaic's own
-transforms are let through.
+participant or visit and not for each row. So only element-wise functions, transforms and
+contrasts are let through.
 """
 
 import ast
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from selectlik.data.elementwise import CONSTANTS, FUNCTIONS, OPERATORS
 from selectlik.data.limits import MOST_DEGREES
+from selectlik.data.transforms import LEARNING, Transform
 from selectlik.errors import SelectlikError, is_number, listing
 
-TRANSFORMS = (
-    *("C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "center", "scale", "standardize"),
-    *("poly", "bs", "cr", "cs", "cc"),
-)
-_CONTRASTS = (
+TRANSFORMS = ("C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", *LEARNING)
+CONTRASTS = (
     *("Treatment", "Sum", "Helmert", "Diff", "Poly", "contr.treatment", "contr.SAS", "contr.sum"),
     *("contr.helmert", "contr.diff", "contr.poly"),
 )
-_NUMPY = ("np.where", "np.clip", "np.round", "np.isin", "np.pi", "np.e", "np.inf")
-_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
+_NOT_COLUMNS = (*CONTRASTS, *CONSTANTS)
+_LOGICAL = (ast.BitAnd, ast.BitOr, ast.BitXor)
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
-    *(*_ARITHMETIC, ast.BitAnd, ast.BitOr, ast.BitXor, ast.unaryop, ast.cmpop, ast.Load),
+    *(*OPERATORS, ast.Load),
 )
 _BASES = ("poly", "bs", "cr", "cs", "cc")
-#: formulaic reads the checked code again, by rules of its own in which these could end some text.
+#: formulaic splits a formula by rules of its own, in which these could end some text.
 _UNSAFE_TEXT = re.compile(r"[`{}\\]")
 _QUOTED = re.compile(r"`([^`]*)`")
 
@@ -46,6 +45,8 @@ class Expression:
     text: str
     code: str
     variables: tuple[str, ...]
+    #: For each call that has learnt from data, such as scale(v0), its transform.
+    learnt: Mapping[str, Transform] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def placeholders(self) -> list[str]:
@@ -102,9 +103,7 @@ class _Unquote(ast.NodeTransformer):
 
 
 def _is_function(name: str) -> bool:
-    ufunc = getattr(np, name.removeprefix("np."), None) if name.startswith("np.") else None
-    elementwise = isinstance(ufunc, np.ufunc) and ufunc.signature is None
-    return name in TRANSFORMS + _CONTRASTS + _NUMPY or elementwise
+    return name in TRANSFORMS + CONTRASTS or name in FUNCTIONS
 
 
 def _is_basis(node: ast.AST) -> bool:
@@ -114,7 +113,7 @@ def _is_basis(node: ast.AST) -> bool:
 def _has_column(node: ast.AST) -> bool:
     functions = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
     names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-    return any(each not in functions and each.id not in _CONTRASTS + _NUMPY for each in names)
+    return any(each not in functions and each.id not in _NOT_COLUMNS for each in names)
 
 
 def _is_harmless(node: ast.AST) -> bool:
@@ -132,14 +131,18 @@ def _is_harmless(node: ast.AST) -> bool:
     return True
 
 
-def _in_floats(node: ast.AST) -> ast.AST:
-    """Python's whole numbers and text grow without bound, as in 9**9**9 or "a" * 10**12."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, _ARITHMETIC):
-        node.left, node.right = (
-            each if _has_column(each) else ast.BinOp(ast.Constant(1.0), ast.Mult(), each)
-            for each in (node.left, node.right)
-        )
-    return node
+def _lacks_brackets(node: ast.AST) -> bool:
+    """Python reads x > 1 & z as x > (1 & z), and x^2 is not a power."""
+
+    def is_logical(operand: ast.AST) -> bool:
+        return isinstance(operand, ast.BinOp) and isinstance(operand.op, _LOGICAL)
+
+    match node:
+        case ast.BinOp(left=left, right=right) if is_logical(node):
+            return not (_has_column(left) and _has_column(right))
+        case ast.Compare(comparators=operands):
+            return any(map(is_logical, operands))
+    return False
 
 
 class _Renamer:
@@ -150,7 +153,7 @@ class _Renamer:
     def visit(self, node: ast.AST) -> ast.AST:
         name = self.recognise(node) if isinstance(node, ast.expr) else None
         if name is None and isinstance(node, ast.Name):
-            if node.id in _CONTRASTS + _NUMPY:
+            if node.id in _NOT_COLUMNS:
                 return node
             name = node.id
         if name is not None:
@@ -160,13 +163,19 @@ class _Renamer:
         if isinstance(node, ast.Call):
             self._check_function(node.func)
             self._check_size(node)
+            self._check_options(node)
         elif not isinstance(node, _SYNTAX) or not _is_harmless(node):
             raise self._refusal(ast.unparse(node) or type(node).__name__)
+        elif _lacks_brackets(node):
+            raise SelectlikError(
+                f"In {self.text!r}, &, | and ^ join things that are true or false. Put each "
+                "comparison in brackets, as in (x > 1) & (z < 2), and write a power as x**2."
+            )
         fields: dict[str, Any] = {
             key: value if key == "func" else self._visit_field(value)
             for key, value in ast.iter_fields(node)
         }
-        return _in_floats(type(node)(**fields))
+        return type(node)(**fields)
 
     def _visit_field(self, value: object) -> object:
         if isinstance(value, list):
@@ -199,6 +208,17 @@ class _Renamer:
             raise SelectlikError(
                 f"In {self.text!r}, a basis takes one column, and its degree, df or knots must be "
                 f"written out and be at most {MOST_DEGREES}."
+            )
+
+    def _check_options(self, call: ast.Call) -> None:
+        """An option that was a column would be kept from the fit, and applied to other rows."""
+        if (name := ast.unparse(call.func)) not in ("C", *LEARNING):
+            return
+        first, *options = [*(call.args or [ast.Constant(0)]), *(k.value for k in call.keywords)]
+        if not _has_column(first) or any(map(_has_column, options)):
+            raise SelectlikError(
+                f"In {self.text!r}, {name}() takes a column first, and then options that are "
+                "written out. Put a label in quotes."
             )
 
     def _refusal(self, piece: str) -> SelectlikError:

@@ -3,25 +3,28 @@
 import ast
 import functools
 import math
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from selectlik.data import expressions, limits
-from selectlik.data.expressions import Expression, Recogniser
-from selectlik.errors import SelectlikError
+from selectlik.data.elementwise import numbers
+from selectlik.data.evaluation import evaluate, evaluating, taught
+from selectlik.data.expressions import CONTRASTS, Expression, Recogniser
+from selectlik.data.transforms import Basis
+from selectlik.errors import SelectlikError, listing
 
 #: A term is a product of factors. The intercept is the empty one.
 Term = tuple[Expression, ...]
-LevelCheck = Callable[[int], None]
+#: Columns whose sum is this close to 1 everywhere span the intercept.
+_ROUNDING = 1e-9
 _SMALLER = "Use fewer terms, or interactions of a lower order."
 
 
@@ -133,128 +136,140 @@ def terms_of(
     )
 
 
+class _Factor(NamedTuple):
+    """Values that are coded by level, and how."""
+
+    values: Any
+    contrasts: Contrasts
+    levels: Sequence | None
+    spans_intercept: bool
+
+
+def _factor(
+    data: Any, contrasts: Any = None, *, levels: list | None = None, spans_intercept: bool = True
+) -> _Factor:
+    """C() in a formula."""
+    if not (isinstance(data, np.ndarray | pd.Categorical) and data.ndim == 1):
+        raise TypeError("C() takes one column.")
+    if isinstance(contrasts, list):
+        contrasts, spans_intercept = CustomContrasts(np.array(contrasts, float)), False
+    if not isinstance(contrasts, Contrasts | None):
+        raise TypeError("name the reference level as in C(arm, Treatment('placebo')).")
+    if levels is not None and not (isinstance(levels, list) and len(set(levels)) == len(levels)):
+        raise TypeError("levels= takes a list, with each level once.")
+    return _Factor(data, contrasts or TreatmentContrasts(), levels, spans_intercept)
+
+
+def _contrast(name: str) -> Callable[..., Contrasts]:
+    owner, _, kind = name.partition(".")
+    return getattr(TRANSFORMS[owner], kind) if kind else TRANSFORMS[owner]
+
+
+_CODINGS = {"C": _factor} | {name: _contrast(name) for name in CONTRASTS}
+
+
+def _value(expression: Expression, table: pd.DataFrame) -> _Factor | Basis | np.ndarray:
+    """Text is a factor even without C()."""
+    value = evaluate(expression, table, _CODINGS)
+    with evaluating(expression):
+        if isinstance(value, _Factor | Basis):
+            return value
+        if isinstance(value, np.ndarray | pd.Categorical) and value.dtype.kind in "OU":
+            return _factor(value)
+        return Basis(value, 0) if (value := numbers(value)).ndim > 1 else value
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """One factor's columns. It remembers levels, centres and knots for use on other values."""
+    """One factor's columns. It remembers levels, centres and knots for use on other values.
+
+    A `reduced` one leaves out what an intercept spans.
+    """
 
     expression: Expression
-    spec: formulaic.ModelSpec | None
-    reduced: bool
+    suffixes: tuple[str, ...] = ("",)
+    reduced: bool = False
+    levels: tuple | None = None
+    #: (column, level).
+    contrasts: np.ndarray | None = None
 
     @property
     def names(self) -> list[str]:
-        if self.spec is None:
-            return [self.expression.text]
-        suffixes = [name.removeprefix(self._factor) for name in self.spec.column_names]
-        return [self.expression.text + suffix for suffix in suffixes[self.reduced :]]
+        return [self.expression.text + suffix for suffix in self.suffixes]
 
     @property
     def categorical(self) -> bool:
-        return (
-            self.spec is not None and self.spec.encoder_state[self._factor][0].value != "numerical"
-        )
-
-    @property
-    def _factor(self) -> str:
-        assert self.spec is not None
-        return self.spec.terms[-1].factors[0].expr
+        return self.levels is not None
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(column, row of `table`)."""
-        if self.spec is None:
-            if not pd.api.types.is_numeric_dtype(table["v0"]):
+        return self._columns(_value(self.expression, table))
+
+    def _columns(self, value: _Factor | Basis | np.ndarray) -> np.ndarray:
+        text = self.expression.text
+        if self.levels is None or self.contrasts is None:
+            if isinstance(value, _Factor):
                 raise SelectlikError(
-                    f"Column {self.expression.text!r} was numeric in the fit, and here it is text."
+                    f"Column {text!r} was numeric in the fit, and here it is text."
                 )
-            return table.to_numpy(float).T
-        return np.asarray(_materialise(self.expression, self.spec, table), float).T[self.reduced :]
+            return np.atleast_2d(numbers(value))[self.reduced :]
+        codes, found = pd.factorize(value.values if isinstance(value, _Factor) else value)
+        # By Python's equality, in which 1, 1.0 and True are one level.
+        places = {level: place for place, level in enumerate(self.levels)}
+        if new := [level for level in found.tolist() if level not in places]:
+            raise SelectlikError(
+                f"Cannot evaluate {text!r}: {listing(map(repr, new))} is not among its levels, "
+                f"which are {listing(map(repr, self.levels), limit=30)}."
+            )
+        columns = self.contrasts[:, [places[level] for level in found.tolist()]]
+        return np.hstack([columns, np.full((len(columns), 1), np.nan)]).take(codes, 1)
 
 
-def learn(
-    expression: Expression, table: pd.DataFrame, reduced: bool, participants: int | None = None
-) -> tuple[Encoder, np.ndarray]:
-    """An encoder and its columns on `table`. A reduced one leaves out what an intercept spans.
-
-    `participants` is their number, if the values differ among them.
+def learn_codings(
+    expression: Expression, table: pd.DataFrame, check_levels: Callable[[int], None]
+) -> list[tuple[Encoder, np.ndarray]]:
+    """The full encoder and, if the factor spans the intercept, the reduced one, each with its
+    columns on `table`. `check_levels` is given their number before each gets a column.
     """
-    if expression.is_variable and pd.api.types.is_numeric_dtype(table["v0"]):
-        encoder = Encoder(expression, None, reduced)
-        return encoder, encoder.encode(table)
+    value = _value(expression := taught(expression, table), table)
+    encoders = [Encoder(expression)]
+    if isinstance(value, Basis):
+        suffixes = tuple(f"[{value.first + k}]" for k in range(len(value.columns)))
+        encoders, total = [Encoder(expression, suffixes)], value.columns.sum(0)
+        if len(suffixes) > 1 and not (np.abs(total - 1) > _ROUNDING).any():
+            encoders.append(Encoder(expression, suffixes[1:], reduced=True))
+    elif isinstance(value, _Factor):
+        levels = pd.Index(value.levels or pd.Categorical(value.values).categories).tolist()
+        check_levels(len(levels))
+        with evaluating(expression):
+            encoders = [
+                _by_level(expression, value.contrasts, levels, reduced)
+                for reduced in (False, True)[: 1 + bool(value.spans_intercept)]
+            ]
+    return [(encoder, encoder._columns(value)) for encoder in encoders]
+
+
+def _by_level(expression: Expression, contrasts: Contrasts, levels: list, reduced: bool) -> Encoder:
+    if reduced and len(levels) < 2:
+        return Encoder(expression, (), reduced, tuple(levels), np.zeros((0, len(levels))))
+    # The public method would build a labelled frame of it, which takes far longer.
+    matrix = np.asarray(contrasts._get_coding_matrix(levels, reduced), float)
+    if matrix.ndim != 2 or len(matrix) != len(levels):
+        raise ValueError(f"the contrasts need a row for each of the {len(levels)} levels.")
+    pattern = contrasts.get_factor_format(levels, reduced)
+    fields = contrasts.get_coding_column_names(levels, reduced)
+    suffixes = tuple(pattern.format(name="", field=field) for field in fields)
+    return Encoder(expression, suffixes, reduced, tuple(levels), matrix.T)
+
+
+def learn(expression: Expression, table: pd.DataFrame, reduced: bool) -> tuple[Encoder, np.ndarray]:
+    """An encoder and its columns on `table`."""
 
     def check_levels(count: int) -> None:
-        limits.check_levels(expression.text, count, participants)
+        limits.check_levels(expression.text, count)
         limits.check_values(expression.text, count, count * len(table))
 
-    formula = f"{int(reduced)} + {{counted({expression.code})}}"
-    matrix = _materialise(expression, formula, table, check_levels)
-    return Encoder(expression, matrix.model_spec, reduced), np.asarray(matrix, float).T[reduced:]
-
-
-@dataclass(frozen=True)
-class _Levels:
-    """Equal only if the labels are also written alike, as 1, 1.0 and True are not."""
-
-    labels: tuple
-    dtype: str
-    table: pd.DataFrame = field(compare=False)
-
-
-def learn_levels(
-    expression: Expression, table: pd.DataFrame, reduced: bool
-) -> tuple[Encoder, np.ndarray]:
-    """`learn` on a row for each level. formulaic takes milliseconds, so answers are remembered."""
-    column = table["v0"]
-    labels = tuple((each, repr(each)) for each in column.tolist())
-    encoder, encoded = _learnt(expression, _Levels(labels, column.dtype.name, table), reduced)
-    return encoder, encoded.copy()
-
-
-@functools.lru_cache(maxsize=32)
-def _learnt(expression: Expression, levels: _Levels, reduced: bool) -> tuple[Encoder, np.ndarray]:
-    return learn(expression, levels.table, reduced)
-
-
-def _materialise(
-    expression: Expression,
-    spec: str | formulaic.ModelSpec,
-    table: pd.DataFrame,
-    check_levels: LevelCheck | None = None,
-) -> formulaic.ModelMatrix:
-    if not (expression.is_factor or set(expression.code) & set("&|~")):
-        # Whole numbers would overflow, and the sum of two flags would be their logical or.
-        table = table.astype(dict.fromkeys(table.select_dtypes(["number", "bool"]), float))
-    try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            # formulaic would code a level that it has not met as the reference level.
-            warnings.simplefilter("error", DataMismatchWarning)
-            return formulaic.model_matrix(
-                spec,
-                table,
-                context=_context(check_levels),
-                output="numpy",
-                na_action="ignore",
-            )
-    except (FormulaicError, DataMismatchWarning, ValueError, TypeError, LookupError) as error:
-        reason = str(error.__cause__ or error)
-        raise SelectlikError(f"Cannot evaluate {expression.text!r}: {reason}") from None
-
-
-def _context(check_levels: LevelCheck | None) -> dict[str, Callable]:
-    """Levels are counted after a factor is evaluated, and before it gets a column for each."""
-
-    def counted(values: Any) -> Any:
-        kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
-        is_text = getattr(getattr(values, "dtype", None), "kind", "f") in "OUST"
-        if check_levels and (is_text or kind is formulaic.parser.types.Factor.Kind.CATEGORICAL):
-            check_levels(len(pd.unique(np.asarray(values).ravel())))
-        return values
-
-    def factor(values: Any, *arguments: Any, **options: Any) -> Any:
-        if check_levels and options.get("levels") is not None:
-            check_levels(len(options["levels"]))
-        return TRANSFORMS["C"](values, *arguments, **options)
-
-    return {"counted": counted, "C": factor}
+    return learn_codings(expression, table, check_levels)[-1 if reduced else 0]
 
 
 @functools.lru_cache(maxsize=256)
