@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from selectlik.data.design import Design
+from selectlik.data.empty_cells import lack_cells, typical_size
 from selectlik.errors import TooLittleVariation, listing
 from selectlik.numerics.linalg import triangle
 
@@ -23,6 +24,7 @@ class Regression:
     design: Design
     triangles: np.ndarray
     counts: np.ndarray
+    cells: np.ndarray
 
     @classmethod
     def over(
@@ -47,7 +49,7 @@ class Regression:
             return triangle(np.concatenate(each).T) if len(each) > 1 else each[0]
 
         triangles = np.array([of_visit(visit) for visit in range(len(cells))])
-        return cls(design, triangles, np.array([np.count_nonzero(own) for own in cells]))
+        return cls(design, triangles, np.array([np.count_nonzero(own) for own in cells]), cells)
 
     def _stacked(self, triangles: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([self.design.expand(t, part) for t, part in enumerate(triangles)])
@@ -68,25 +70,48 @@ class Regression:
     def units(self, weights: np.ndarray, names: Sequence[str], among: str) -> np.ndarray:
         """Columns that each move the weighted predictor by a root mean square of 1, uncorrelated.
 
-        Every visit is given the features of all visits pooled. So a cell that merely happens to be
-        empty is left for the fit to report, and only columns that say the same thing are refused.
+        A cell that merely happens to be empty is left for the fit to report, and only columns that
+        say the same thing are refused. So every visit is given the features of all visits pooled,
+        and a column that is redundant for want of a cell is given a row to itself.
         """
         pooled = np.linalg.qr(np.concatenate(self.triangles), mode="r")
         share = weights / np.sqrt(self.counts.sum() * np.count_nonzero(weights))
         stacked = self._stacked(weight * pooled for weight in share)
         lengths = np.linalg.norm(stacked, axis=0)
-        if not lengths.all():
+        sizes = np.where(lengths > 0, lengths, 1)
+        factor = triangle((stacked / sizes).T)
+        if (np.abs(np.diag(factor)) >= _ALIASED).all():
+            return np.linalg.inv(factor) / sizes[:, None]
+        lost = redundant(factor, _ALIASED)
+        aliased = lost.copy()
+        aliased[lost] = ~lack_cells(self.design, self.cells, np.flatnonzero(lost))
+        if (zero := aliased & (lengths == 0)).any():
             raise TooLittleVariation(
-                f"Nothing can be learnt about {listing(np.array(names)[lengths == 0])}: the column "
+                f"Nothing can be learnt about {listing(np.array(names)[zero])}: the column "
                 f"is 0 for all of the {among}. Merge the level with another, or drop the term."
             )
-        factor = triangle((stacked / lengths).T)
-        if len(aliased := np.flatnonzero(np.abs(np.diag(factor)) < _ALIASED)):
-            first = int(aliased[0])
-            uses = np.abs(np.linalg.solve(factor[:first, :first], factor[:first, first])) > 1e-6
+        if aliased.any():
+            first = int(aliased.argmax())
+            earlier = np.flatnonzero(~lost[:first])
+            uses = np.abs(np.linalg.lstsq(factor[:, earlier], factor[:, first])[0]) > 1e-6
             raise TooLittleVariation(
                 f"{names[first]} is aliased: among the {among}, it is a combination of "
-                f"{listing(np.array(names[:first])[uses], limit=12)}. Drop a term, or merge a "
+                f"{listing(np.array(names)[earlier[uses]], limit=12)}. Drop a term, or merge a "
                 "level that occurs only where the outcome is missing."
             )
-        return np.linalg.inv(factor) / lengths[:, None]
+        for column in np.flatnonzero(lengths == 0):
+            sizes[column] = weights.max() * typical_size(self.design, column)
+        factor = triangle(np.vstack([factor, np.eye(len(lost))[lost]]).T)
+        return np.linalg.inv(factor) / sizes[:, None]
+
+
+def redundant(matrix: np.ndarray, tolerance: float) -> np.ndarray:
+    """The columns that earlier ones span, up to that share of their length."""
+    basis, lost = np.zeros(matrix.T.shape), np.zeros(matrix.shape[1], bool)
+    for k, column in enumerate(matrix.T):
+        rest = column - basis[:k].T @ (basis[:k] @ column)
+        # Gram-Schmidt is accurate only if it is done twice.
+        rest -= basis[:k].T @ (basis[:k] @ rest)
+        lost[k] = (length := np.linalg.norm(rest)) <= tolerance * np.linalg.norm(column)
+        basis[k] = 0 if lost[k] else rest / length
+    return lost

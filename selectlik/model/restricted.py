@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from selectlik.data.regression import redundant
 from selectlik.engine.blocks import Blocks, pack, power_of_two_below
 from selectlik.engine.machine import machine
 from selectlik.model.binding import BoundModel
@@ -96,12 +97,8 @@ def _independent(x: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, float]:
     determinant.
     """
     factor, kept = triangle(np.moveaxis(x, 1, 0).reshape(len(free), -1)), free.copy()
-    lengths = np.linalg.norm(factor, axis=0)
-    while True:
-        own = triangle(factor[:, kept].T)
-        if not len(aliased := np.flatnonzero(np.abs(np.diag(own)) <= _ALIASED * lengths[kept])):
-            break
-        kept[np.flatnonzero(kept)[aliased[0]]] = False
+    kept[free] = ~redundant(factor[:, free], _ALIASED)
+    own = triangle(factor[:, kept].T)
     directions = np.zeros((len(free), kept.sum()))
     directions[kept] = np.linalg.inv(own)
     return directions, -np.log(np.abs(np.diag(own))).sum()
