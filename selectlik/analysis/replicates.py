@@ -26,6 +26,7 @@ from selectlik.inference.wald import require_level
 from selectlik.model.binding import require_model
 from selectlik.model.selection import SelectionModel
 from selectlik.numerics.precision import in_float64
+from selectlik.numerics.warning_filters import keeping_filters
 
 
 class Replicate(NamedTuple):
@@ -106,20 +107,16 @@ class Replicates:
 
 
 def in_threads(function: Callable[[Any], Any], inputs: Iterable[Any]) -> Iterator[Any]:
-    """In order, with few inputs held at once. The first runs alone, since it compiles.
-
-    Keep formulas and frames out of `function`: their libraries change the filters of warnings,
-    which threads share.
-    """
+    """In order, with few inputs held at once. The first runs alone, since it compiles."""
     chosen, inputs = machine(), iter(inputs)
 
     @in_float64
     def placed(own: Any) -> Any:
-        with using(chosen):
+        with using(chosen), keeping_filters():
             return function(own)
 
     yield from map(placed, islice(inputs, 1))
-    with warnings.catch_warnings(), ThreadPoolExecutor(usable_cores()) as pool:
+    with keeping_filters(), ThreadPoolExecutor(usable_cores()) as pool:
         while batch := list(islice(inputs, 8 * usable_cores())):
             futures = [pool.submit(copy_context().run, placed, each) for each in batch]
             try:

@@ -3,14 +3,18 @@
 import io
 import itertools
 import textwrap
+import threading
 import warnings
 from typing import Any
 
 from selectlik.errors import SelectlikError
+from selectlik.numerics.warning_filters import keeping_filters
 
 #: Okabe and Ito's colours, which stay distinct with any common colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY, PALE = "#666666", "#DDDDDD"
+#: Threads share matplotlib's settings, so one figure is saved at a time.
+_SAVING = threading.Lock()
 
 
 def plain(label: object, width: int = 0) -> str:
@@ -78,6 +82,8 @@ def as_svg(figure: Any) -> bytes:
 
     buffer = io.BytesIO()
     with (
+        _SAVING,
+        keeping_filters(),
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "selectlik"}),
         warnings.catch_warnings(),
     ):
