@@ -137,6 +137,53 @@ def test_every_family_has_the_same_likelihood_in_pieces(x64, name, tmp_path):
     }
 
 
+LEARNING = {
+    "gaussian": model(
+        sl.Gaussian(
+            "y ~ bs(skewed, df=5) + poly(dose, 2) + scale(visit) + center(base * (site == 'rare'))",
+            random="~ scale(dose)",
+        ),
+        "~ scale(last(y)) + cr(skewed, df=3, constraints='center')",
+    ),
+    "transition": model(sl.Bernoulli("high ~ lag(high) + standardize(dose)"), "~ center(skewed)"),
+    "heckman": sl.SelectionModel(sl.Gaussian("y ~ cc(base, df=3)"), sl.Heckman("~ scale(skewed)")),
+}
+
+
+def designs(bound):
+    outcome, response = bound.outcome, bound.response
+    means = [part.design for part in getattr(outcome, "segments", [outcome])]
+    events = response.regressions[0] if hasattr(response, "regressions") else response.regression
+    return [design.dense() for design in (*means, outcome.random_design, events.design)]
+
+
+@pytest.mark.parametrize("name", LEARNING)
+def test_centres_scales_and_knots_are_those_of_the_whole_cohort(name, tmp_path):
+    frame, rng = trial(3000, 3), np.random.default_rng(0)
+    frame = frame.assign(skewed=np.exp(2 * frame["base"]), dose=rng.lognormal(size=len(frame)))
+    frame["site"] = np.where(frame["id"] > 2900, "rare", "common")
+    frame["high"] = (frame["y"] > 0).astype(float).where(frame["y"].notna())
+    files = Files(written(frame, tmp_path), piece_rows=2000)
+    pilot, whole = bind_cohort(LEARNING[name], files, Sampling()), bind(LEARNING[name], frame)
+    assert pilot.count < 500
+    assert pilot.parameters == whole.parameters
+    pieces = pilot.pieces.map(pilot, designs)
+    for parts, expected in zip(zip(*pieces, strict=True), designs(whole), strict=True):
+        found = parts[0] if expected.shape[-1] == 1 else np.concatenate(parts, -1)
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [model("poly(y) ~ base", None), model(sl.Poisson("y ~ base", independent=True), "~ center(y)")],
+    ids=["on the left", "unseen"],
+)
+def test_what_cannot_be_learnt_from_pieces_is_refused(selection, tmp_path):
+    frame = trial(600, 3).assign(y=lambda table: table["y"].abs().round())
+    with pytest.raises(sl.SelectlikError, match=r"\(y\).*needs the whole cohort"):
+        bind_cohort(selection, Files(written(frame, tmp_path), piece_rows=700), Sampling())
+
+
 def test_one_participant_among_thousands_shapes_the_model(x64, tmp_path):
     frame = trial(3000, 3)
     frame.loc[frame["id"] == 2500, "y"] = np.nan

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from selectlik.data.covariates import Covariates
+from selectlik.data.evaluation import learns
 from selectlik.data.parquet_files import Files, Piece, Share
 from selectlik.data.reading.arrow import joined
 from selectlik.data.sampling import Sampling
@@ -18,13 +19,15 @@ from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, TooLittleVariation
 from selectlik.model.binding import BoundModel, bind, needs_whole, require_model
 from selectlik.model.census import Census, added, census_of
+from selectlik.model.codings import covariate_names, learnt_from_pieces
 from selectlik.model.first_pass import first_pass, located
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.selection import SelectionModel, columns_named
+from selectlik.numerics.warning_filters import keeping_filters
+from selectlik.responses.threshold import Threshold
 
-_LEARNING_TRANSFORMS = ("center(", "scale(", "standardize(")
 
-
+@keeping_filters()
 def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundModel:
     """Files that are too many rows for one piece give their pilot, with `pieces` set."""
     if not isinstance(data, Files):
@@ -38,8 +41,10 @@ def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundMo
     if hosts.host_count() == 1 and share.rows <= data.piece_rows:
         (whole,) = share.pieces()
         return bind(model, whole.table, sampling)
-    if any(name in model.outcome.variable.code for name in _LEARNING_TRANSFORMS):
-        raise needs_whole(f"The outcome {model.outcome.variable.text}")
+    indicator = model.mechanism.indicator if isinstance(model.mechanism, Threshold) else None
+    for left in filter(None, (model.outcome.variable, indicator)):
+        if learns(left):
+            raise needs_whole(f"{left.text} on the left of a formula")
     found, design, weight_scale = first_pass(model, share, sampling)
     weights = Sampling(sampling.freq_weights, sampling.sampling_weights)
     try:
@@ -51,7 +56,7 @@ def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundMo
         ) from None
     count, people = len(found.hashes), round(found.people)
     pieces = Pieces(share, found.pilot, count, people, sampling, weight_scale)
-    return replace(bound, design=design, pieces=pieces)
+    return replace(learnt_from_pieces(bound, pieces), design=design, pieces=pieces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,4 +146,4 @@ class Pieces:
 
 def _with_columns(covariates: Covariates, pilot: BoundModel) -> Covariates:
     """Read before the pilot's rows are left out, since they show what varies in time."""
-    return covariates.with_columns({name: covariates[name] for name in pilot.covariates.columns})
+    return covariates.with_columns({name: covariates[name] for name in covariate_names(pilot)})
