@@ -1,9 +1,11 @@
 """The log-likelihood as a JAX function, for users' own code."""
 
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import starmap
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +17,31 @@ from selectlik.engine.blocks import Scores, map_items, mapped
 from selectlik.engine.machine import choose, using
 from selectlik.engine.programs import jit
 from selectlik.engine.summation import Part, Total
-from selectlik.errors import SelectlikError
-from selectlik.model.binding import bind
-from selectlik.model.parameters import Parameters
+from selectlik.errors import SelectlikError, SelectlikWarning, listing
+from selectlik.model.binding import BoundModel, bind
+from selectlik.model.new_data import bind_like
+from selectlik.model.parameters import NaturalMap, Parameters
 from selectlik.model.selection import SelectionModel
 from selectlik.model.totals import Totals
-from selectlik.numerics.constraints import constrain, spans
+from selectlik.numerics.constraints import spans
+from selectlik.numerics.effects import rebased
 from selectlik.numerics.precision import in_float32, in_float64, require_float64
 from selectlik.numerics.pytrees import Array, pytree, static
+from selectlik.numerics.warning_filters import keeping_filters
+
+
+@runtime_checkable
+class Estimated(Protocol):
+    """A fit or a posterior."""
+
+    @property
+    def bound(self) -> BoundModel: ...
+
+    @property
+    def params(self) -> pd.Series: ...
+
+    @property
+    def refinement(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,8 @@ class LogLikelihood:
     _total: Total
     _participants: tuple[tuple[Part, Array], ...]
     _fingerprint: Array
+    _natural: NaturalMap
+    #: Without their bases, which differ from fit to fit and so are in `_natural`.
     _parameters: Parameters = static()
     _roster: _Roster = static()
 
@@ -70,17 +91,24 @@ class LogLikelihood:
 
     def constrain(self, theta: Any) -> dict[str, jax.Array]:
         """Each parameter on its natural scale, by name. Differentiable."""
-        natural = _constrain(self._parameters.constraints, self._checked(theta))
+        natural = _constrain(self._natural, self._checked(theta))
         return dict(zip(self.names, natural, strict=True))
 
     def unconstrain(self, named_values: Mapping[str, Any]) -> jax.Array:
         """The vector for a value of every parameter, such as `fit.params`. Values may be traced."""
         self._require_precision()
-        if not any(isinstance(each, jax.core.Tracer) for each in _values(named_values)):
-            return jnp.asarray(self._parameters.from_named(named_values))
+        bases = tuple(
+            zip(starmap(slice, self._natural.stretches), self._natural.bases, strict=True)
+        )
+        inputs = *_values(named_values), *self._natural.bases
+        if not any(isinstance(value, jax.core.Tracer) for value in inputs):
+            bases = tuple((span, np.asarray(basis)) for span, basis in bases)
+            return jnp.asarray(replace(self._parameters, bases=bases).from_named(named_values))
         natural = jnp.stack(
             [jnp.asarray(each, float) for each in self._parameters.in_order(named_values)]
         )
+        for span, basis in bases:
+            natural = natural.at[span].set(rebased(natural[span], jnp.linalg.inv(basis)))
         pieces = spans(self._parameters.constraints)
         return jnp.concatenate(
             [each.unconstrain(natural[span]) for each, span in pieces if each.size]
@@ -149,51 +177,74 @@ def scores_of(totals: Totals, theta: np.ndarray, directions: np.ndarray) -> np.n
     return scores
 
 
-_constrain = jit(constrain, static_argnums=0)
+@jit
+def _constrain(natural: NaturalMap, theta: jax.Array) -> jax.Array:
+    return natural(theta)
 
 
 def log_likelihood(
-    model: SelectionModel,
+    model: SelectionModel | Estimated,
     data: Any,
     *,
     freq_weights: str | None = None,
     sampling_weights: str | None = None,
-    refinement: int = 0,
+    refinement: int | None = None,
     device: str | None = None,
     precision: str = "float64",
 ) -> LogLikelihood:
-    """The log-likelihood of `model` on a long pandas, polars or Arrow table, constants included.
+    """The log-likelihood on a long pandas, polars or Arrow table, constants included.
 
-    JAX must have float64 enabled. `freq_weights` names a column that says how many people each
-    participant stands for, and `sampling_weights` are scaled to a mean of 1. Each step of
-    `refinement` makes the quadrature finer. Unlike a fit, this function does not refine by itself,
-    so compare two steps to learn the error.
+    JAX must have float64 enabled, unless `precision` is `"float32"`.
 
-    With `precision="float32"`, each block of participants is worked in float32. Blocks are added in
-    float64 if JAX has that enabled, which it then need not.
+    Args:
+        model: A model, which learns its levels, visits, centres and knots from `data`. Or a fit or
+            a posterior, which keeps its own, and whose estimates are the result's `start`.
+        freq_weights: A column that says how many people each participant stands for.
+        sampling_weights: A column of weights, which are scaled to a mean of 1. For either kind,
+            the default is a fit's own column if `data` has it, on the scale that it had in the fit.
+        refinement: Each step makes the quadrature finer. The default is a fit's own, or else 0.
+            This function does not refine by itself, so compare two steps to learn the error.
+        device: `"cpu"` or `"gpu"`. The default is JAX's.
+        precision: With `"float32"`, each block of participants is worked in float32. Blocks are
+            added in float64 if JAX has that enabled.
     """
     if precision != "float32":
         require_float64()
+    if isinstance(model, Estimated) and len(lacking := model.params.index[model.params.isna()]):
+        message = f"{listing(lacking)} was not identified, so its value in start is arbitrary."
+        warnings.warn(message, SelectlikWarning, stacklevel=2)
     # A pytree cannot stream, so all of it goes to the device.
     with using(replace(choose(device, precision), memory=np.inf)):
         loglik = _prepared(model, data, Sampling(freq_weights, sampling_weights), refinement)
         return loglik if jax.enable_x64.value else in_float32(loglik)
 
 
+def _estimates(source: Any) -> np.ndarray:
+    """A fit's maximum, or the mean of a posterior's draws."""
+    return source.theta if hasattr(source, "theta") else source.thetas.mean((0, 1))
+
+
 @in_float64
+@keeping_filters()
 def _prepared(
-    model: SelectionModel, data: Any, sampling: Sampling, refinement: int
+    source: SelectionModel | Estimated, data: Any, sampling: Sampling, refinement: int | None
 ) -> LogLikelihood:
-    bound = bind(model, data, sampling)
-    totals, ids = Totals.of(bound, refinement), bound.panel.ids
+    if isinstance(source, Estimated):
+        bound, start = bind_like(source.bound, data, sampling), _estimates(source)
+        refinement = source.refinement if refinement is None else refinement
+    else:
+        bound = bind(source, data, sampling)
+        start = bound.parameters.unconstrain(bound.starts[0])
+    totals, ids = Totals.of(bound, refinement or 0), bound.panel.ids
     fingerprint = zlib.crc32(pd.util.hash_pandas_object(ids, categorize=False).to_numpy()) >> 1
     total = totals.rough or totals.cohort
     assert isinstance(total, Total)
     return LogLikelihood(
-        jnp.asarray(bound.parameters.unconstrain(bound.starts[0])),
+        jnp.asarray(start),
         total,
         tuple((part, jnp.asarray(members)) for part, members in totals.participants),
         jnp.asarray(fingerprint),
-        bound.parameters,
+        bound.parameters.natural,
+        replace(bound.parameters, bases=()),
         _Roster(bound.count, ids, fingerprint),
     )

@@ -36,8 +36,11 @@ class BoundGaussian(BoundOutcome):
     time_column: str | None
 
     def on(self, covariates: Covariates, needed: np.ndarray) -> Self:
+        # Without a common schedule, other participants may have more occasions.
+        structure = replace(self.form.structure, visits=len(needed))
         return replace(
             self,
+            form=replace(self.form, structure=structure),
             covariates=covariates,
             needed=needed,
             design=self.coding.design(covariates, needed),
@@ -122,7 +125,7 @@ class BoundGaussian(BoundOutcome):
     def group(self) -> np.ndarray:
         """Each participant's position in `groups`."""
         count = self.needed.shape[1]
-        if self.group_column is None:
+        if self.group_column is None or not self.needed.any():
             return np.zeros(count, int)
         levels, places = self.covariates.factor(self.group_column, self.needed)
         if len(places) > 1:

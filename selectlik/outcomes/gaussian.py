@@ -1,7 +1,8 @@
 """The Gaussian outcome model, as users describe it."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -82,6 +83,12 @@ class Gaussian(Outcome):
     @cached_property
     def variable(self) -> Expression:
         return outcome_of(self.formula)
+
+    def with_variable(self, variable: Expression) -> Self:
+        """A copy whose left-hand side has already learnt its centre and scale."""
+        copy = replace(self)
+        object.__setattr__(copy, "variable", variable)
+        return copy
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

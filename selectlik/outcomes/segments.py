@@ -43,11 +43,13 @@ class Segment:
         return self.coding.tabulate(self.lagged, states)
 
     def on(self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray) -> Segment:
-        needed = needed & self.visits[:, None]
+        # Without a common schedule, other participants may have more occasions.
+        visits = np.pad(self.visits, (0, len(needed) - len(self.visits)), "edge")
+        needed = needed & visits[:, None]
         if not needed.any():
-            needed = np.broadcast_to(self.visits[:, None], needed.shape)
+            needed = np.broadcast_to(visits[:, None], needed.shape)
         resolved = _resolve(self.formula, covariates, outcomes, needed, self.coding.variables)
-        return replace(self, filled=self.coding.design(resolved, needed))
+        return replace(self, visits=visits, filled=self.coding.design(resolved, needed))
 
 
 def _resolve(

@@ -83,6 +83,8 @@ class Dropout(EventModel):
         for own in leaves:
             own &= ~left
             left |= own
+        if like is None and leaves.any():
+            self._refuse_misspelt_reasons(panel)
         leaves &= ~self._censored(panel, leaves.any(0))
         # With modelled gaps, a trailing run of missed visits may be gaps up to any exit, or none.
         uncertain = gone & (self.gaps is not None)
@@ -132,7 +134,13 @@ class Dropout(EventModel):
                 f"{panel.locate(unexplained & (panel.rows == panel.rows.max(0)))}. Fill one in, "
                 "such as 'unknown', and list it in informative= if it counts as dropout."
             )
-        found = reasons.dropna().unique().tolist()
+        return leavers & ~reasons.isin(self.informative).to_numpy()
+
+    def _refuse_misspelt_reasons(self, panel: Panel) -> None:
+        if self.reason is None or self.informative is None:
+            return
+        if not (found := panel.per_participant(self.reason).dropna().unique().tolist()):
+            return
         others = [str(each).lower() for each in found if each not in self.informative]
         for reason in (each for each in self.informative if each not in found):
             # A subgroup may lack a rare reason, so only what looks like a slip is refused.
@@ -140,4 +148,3 @@ class Dropout(EventModel):
                 str(reason).lower(), others, cutoff=0.8
             ):
                 raise unknown(f"reason in {self.reason!r}:", reason, map(repr, found))
-        return leavers & ~reasons.isin(self.informative).to_numpy()
