@@ -99,7 +99,7 @@ class Regression:
                 f"{listing(np.array(names)[earlier[uses]], limit=12)}. Drop a term, or merge a "
                 "level that occurs only where the outcome is missing."
             )
-        for column in np.flatnonzero(lengths == 0):
+        for column in np.flatnonzero(lengths == 0).tolist():
             sizes[column] = weights.max() * typical_size(self.design, column)
         factor = triangle(np.vstack([factor, np.eye(len(lost))[lost]]).T)
         return np.linalg.inv(factor) / sizes[:, None]
