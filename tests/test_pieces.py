@@ -173,15 +173,39 @@ def test_centres_scales_and_knots_are_those_of_the_whole_cohort(name, tmp_path):
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "selection",
-    [model("poly(y) ~ base", None), model(sl.Poisson("y ~ base", independent=True), "~ center(y)")],
-    ids=["on the left", "unseen"],
-)
-def test_what_cannot_be_learnt_from_pieces_is_refused(selection, tmp_path):
+def test_a_transform_of_an_unseen_outcome_is_refused(tmp_path):
     frame = trial(600, 3).assign(y=lambda table: table["y"].abs().round())
-    with pytest.raises(sl.SelectlikError, match=r"\(y\).*needs the whole cohort"):
+    selection = model(sl.Poisson("y ~ base", independent=True), "~ center(y)")
+    with pytest.raises(sl.SelectlikError, match=r"center\(y\).*needs the whole cohort"):
         bind_cohort(selection, Files(written(frame, tmp_path), piece_rows=700), Sampling())
+
+
+@pytest.mark.parametrize("response", [None, sl.Censored(-1)], ids=["plain", "censored"])
+def test_a_scaled_outcome_has_the_whole_cohorts_mean_and_sd(response, tmp_path):
+    frame = trial(3000, 3).assign(y=lambda table: table["y"].clip(-1))
+    files = Files(written(frame, tmp_path), piece_rows=3000)
+    pilot = bind_cohort(model("scale(y) ~ base", response), files, Sampling())
+    found = np.hstack(pilot.pieces.map(pilot, lambda piece: piece.outcomes.values)).T.ravel()
+    expected = (frame["y"] - frame["y"].mean()) / frame["y"].std()
+    np.testing.assert_allclose(found, expected.fillna(0), atol=1e-12)
+
+
+def test_a_computed_factor_has_its_rare_levels(tmp_path):
+    frame = trial(3000, 3).assign(age=lambda table: 20 + table["id"] / 50)
+    selection = model("y ~ C(np.where(np.abs(age - 50) < 0.03, 'fifty', 'other'))")
+    pilot = bind_cohort(selection, Files(written(frame, tmp_path), piece_rows=3000), Sampling())
+    assert pilot.parameters == bind(selection, frame).parameters
+
+
+def test_the_typical_times_are_the_whole_cohorts_weighted_means(tmp_path):
+    frame, rng = trial(3000, 3).dropna(), np.random.default_rng(0)
+    frame = frame.assign(time=frame["visit"] + rng.uniform(0, 0.9, len(frame)), n=frame["id"] % 3)
+    selection, weighted = model(sl.Gaussian("y ~ 1", random="~ time"), None), Sampling("n")
+    pilot = bind_cohort(selection, Files(written(frame, tmp_path), piece_rows=3000), weighted)
+    expected = frame.loc[frame.index.repeat(frame["n"])].groupby("visit")["time"].mean()
+    whole = bind(selection, frame, weighted).outcome.typical_timing()
+    for timing in (pilot.pieces.typical_timing(pilot), whole):
+        np.testing.assert_allclose(timing.effects, [np.ones(3), expected])
 
 
 def test_one_participant_among_thousands_shapes_the_model(x64, tmp_path):

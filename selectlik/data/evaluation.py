@@ -35,6 +35,14 @@ def learns(expression: Expression) -> bool:
     return bool(_learning_calls(expression.code))
 
 
+def is_discrete(expression: Expression) -> bool:
+    """Whether it holds a factor or a comparison."""
+    return any(
+        isinstance(node, ast.Compare) or (isinstance(node, ast.Name) and node.id == "C")
+        for node in ast.walk(_tree(expression.code))
+    )
+
+
 def taught(expression: Expression, table: pd.DataFrame) -> Expression:
     """With the centres, scales and knots that it still lacks, learnt from `table`."""
     learnt = dict(expression.learnt)

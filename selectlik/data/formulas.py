@@ -179,6 +179,12 @@ def _value(expression: Expression, table: pd.DataFrame) -> _Factor | Basis | np.
         return Basis(value, 0) if (value := numbers(value)).ndim > 1 else value
 
 
+def values_of(expression: Expression, table: pd.DataFrame) -> np.ndarray | pd.Categorical:
+    """One for each row, before any coding by level. The expression must not learn from data."""
+    value = _value(expression, table)
+    return value.values if isinstance(value, _Factor) else numbers(value)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """One factor's columns. It remembers levels, centres and knots for use on other values.

@@ -10,17 +10,21 @@ import pyarrow as pa
 
 from selectlik.data.coding import Coding, inputs_of
 from selectlik.data.covariates import Covariates
-from selectlik.data.evaluation import learns
+from selectlik.data.evaluation import learns, taught
 from selectlik.data.expressions import Expression
+from selectlik.data.outcome_values import read_recorded
 from selectlik.data.reading.arrow import as_array, joined, table_from
 from selectlik.engine import hosts
 from selectlik.model.binding import BoundModel, needs_whole
+from selectlik.model.selection import SelectionModel
+from selectlik.outcomes import Gaussian
 from selectlik.outcomes.bound_discrete import BoundDiscrete
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.responses.bound_events import BoundEvents
 from selectlik.responses.bound_threshold import BoundThreshold
 from selectlik.responses.custom import BoundCustomResponse
 from selectlik.responses.regression import EventRegression
+from selectlik.responses.threshold import Threshold
 
 if TYPE_CHECKING:
     from selectlik.model.pieces import Pieces
@@ -87,6 +91,39 @@ def covariate_names(bound: BoundModel) -> list[str]:
         names += [name for name in regression.coding.variables if name not in references]
         names += [item.initial for item in references.values() if isinstance(item.initial, str)]
     return [name for name in dict.fromkeys(names) if name in bound.panel.frame]
+
+
+def with_outcome_scale(bound: BoundModel) -> SelectionModel:
+    """The model for reading other rows, in which an outcome such as scale(y) has learnt."""
+    model, outcome = bound.model, bound.model.outcome
+    if not (isinstance(outcome, Gaussian) and learns(outcome.variable)):
+        return model
+    if bound.pieces is None:
+        values = _outcome_inputs(bound)
+    elif bound.pieces.reader is None:
+        values = np.concatenate(hosts.gather_arrays(bound.pieces.map(bound, _outcome_inputs)))
+    else:
+        return bound.pieces.reader
+    variable = taught(outcome.variable, pd.DataFrame({"v0": values}))
+    return replace(model, outcome=outcome.with_variable(variable))
+
+
+def _outcome_inputs(bound: BoundModel) -> np.ndarray:
+    model, panel = bound.model, bound.panel
+    name = model.outcome.variable.variables[0]
+    if model.coarsening is None:
+        # Under Heckman, the unselected may hold anything.
+        column = pd.to_numeric(panel.series(name), errors="coerce").to_numpy(float, na_value=np.nan)
+        values = panel.on_grid(column)[bound.outcomes.seen]
+    else:
+        values = model.coarsening.cut(panel, read_recorded(panel, name, required=False)).values
+    return values[np.isfinite(values)]
+
+
+def learning_indicator(model: SelectionModel) -> Expression | None:
+    """The left of a selection equation, if it depends on who else is in the data."""
+    left = model.mechanism.indicator if isinstance(model.mechanism, Threshold) else None
+    return left if left and learns(left) else None
 
 
 def learnt_from_pieces(pilot: BoundModel, pieces: Pieces) -> BoundModel:

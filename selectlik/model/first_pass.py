@@ -16,6 +16,7 @@ from selectlik.data.subtotals import Subtotals, joined_subtotals
 from selectlik.data.weights import nobody_left, raw_weights, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, listing
+from selectlik.model.computed_levels import with_computed_levels
 from selectlik.model.reading import recorded_cells
 from selectlik.model.selection import SelectionModel
 
@@ -53,7 +54,8 @@ def first_pass(
             return Survey(table[:0], rows[:0], np.zeros(0, np.uint64), 0)
         places = panel.frame.index - first_label
         hashes = hashes_of(pd.Index(rows[places]) if model.id is None else panel.ids)
-        kept = places[pilot_rows(panel, recorded_cells(model, panel), hashes, share.source.pilot)]
+        shown, seen = with_computed_levels(model, panel), recorded_cells(model, panel)
+        kept = places[pilot_rows(shown, seen, hashes, share.source.pilot)]
         people = panel.tally(np.ones(len(hashes), bool))
         subtotals: tuple[np.ndarray, ...] = ()
         if sampling.is_design:

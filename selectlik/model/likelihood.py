@@ -102,8 +102,8 @@ class LogLikelihood:
         )
         inputs = *_values(named_values), *self._natural.bases
         if not any(isinstance(value, jax.core.Tracer) for value in inputs):
-            bases = tuple((span, np.asarray(basis)) for span, basis in bases)
-            return jnp.asarray(replace(self._parameters, bases=bases).from_named(named_values))
+            known = tuple((span, np.asarray(basis)) for span, basis in bases)
+            return jnp.asarray(replace(self._parameters, bases=known).from_named(named_values))
         natural = jnp.stack(
             [jnp.asarray(each, float) for each in self._parameters.in_order(named_values)]
         )

@@ -11,18 +11,14 @@ import numpy as np
 import pandas as pd
 
 from selectlik.data.covariates import Column, Covariates
-from selectlik.data.evaluation import learns, taught
-from selectlik.data.outcome_values import read_recorded
 from selectlik.data.panel import Panel
 from selectlik.data.sampling import Sampling
 from selectlik.data.weights import arrange_weighted, raw_weights
 from selectlik.errors import SelectlikError, listing
 from selectlik.model.binding import BoundModel
-from selectlik.model.codings import covariate_names
+from selectlik.model.codings import covariate_names, learning_indicator, with_outcome_scale
 from selectlik.model.reading import codes_in_outcome, read_covariates, read_outcomes
-from selectlik.model.selection import SelectionModel, columns_named
-from selectlik.outcomes import Gaussian
-from selectlik.responses.threshold import Heckman, Threshold
+from selectlik.model.selection import columns_named
 
 
 def arrange_like(bound: BoundModel, data: Any) -> Panel:
@@ -92,7 +88,9 @@ def bind_like(bound: BoundModel, data: Any, sampling: Sampling) -> BoundModel:
 
     Weights that `sampling` does not name are the fit's, if `data` has their column.
     """
-    model, weights = _keeping_outcome_scale(bound), _weight_columns(bound, data, sampling)
+    if left := learning_indicator(bound.model):
+        raise SelectlikError(f"For new data, make {left.text} a column of its own, and fit again.")
+    model, weights = with_outcome_scale(bound), _weight_columns(bound, data, sampling)
     panel = arrange_weighted(lambda table: arrange_like(bound, table), data, *weights)
     names = columns_named(bound.panel.frame.columns, replace(model, until=None))
     both, members = _beside(bound, panel, names)
@@ -143,26 +141,3 @@ def _weight_columns(bound: BoundModel, data: Any, given: Sampling) -> tuple[str 
         chosen(given.freq_weights, fitted.freq_weights),
         chosen(given.sampling_weights, fitted.sampling_weights),
     )
-
-
-def _keeping_outcome_scale(bound: BoundModel) -> SelectionModel:
-    """The model, with what an outcome such as scale(y) learnt in the fit."""
-    model, variable = bound.model, bound.model.outcome.variable
-    if (
-        isinstance(model.mechanism, Threshold)
-        and (left := model.mechanism.indicator)
-        and learns(left)
-    ):
-        raise SelectlikError(f"For new data, make {left.text} a column of its own, and fit again.")
-    if not (isinstance(model.outcome, Gaussian) and learns(variable)):
-        return model
-    if bound.scale and bound.scale.encoder:
-        variable = bound.scale.encoder.expression
-    else:
-        name, panel = variable.variables[0], bound.panel
-        panel = (
-            model.mechanism.masked(panel, name) if isinstance(model.mechanism, Heckman) else panel
-        )
-        values = read_recorded(panel, name, required=True)[bound.outcomes.seen]
-        variable = taught(variable, pd.DataFrame({"v0": values}))
-    return replace(model, outcome=model.outcome.with_variable(variable))

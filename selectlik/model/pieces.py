@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,18 @@ from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, TooLittleVariation
 from selectlik.model.binding import BoundModel, bind, needs_whole, require_model
 from selectlik.model.census import Census, added, census_of
-from selectlik.model.codings import covariate_names, learnt_from_pieces
+from selectlik.model.codings import (
+    covariate_names,
+    learning_indicator,
+    learnt_from_pieces,
+    with_outcome_scale,
+)
 from selectlik.model.first_pass import first_pass, located
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.selection import SelectionModel, columns_named
 from selectlik.numerics.warning_filters import keeping_filters
-from selectlik.responses.threshold import Threshold
+from selectlik.outcomes.bound_gaussian import BoundGaussian
+from selectlik.outcomes.gaussian_kernel import Timing
 
 
 @keeping_filters()
@@ -41,10 +47,8 @@ def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundMo
     if hosts.host_count() == 1 and share.rows <= data.piece_rows:
         (whole,) = share.pieces()
         return bind(model, whole.table, sampling)
-    indicator = model.mechanism.indicator if isinstance(model.mechanism, Threshold) else None
-    for left in filter(None, (model.outcome.variable, indicator)):
-        if learns(left):
-            raise needs_whole(f"{left.text} on the left of a formula")
+    if left := learning_indicator(model):
+        raise needs_whole(f"The indicator {left.text}")
     found, design, weight_scale = first_pass(model, share, sampling)
     weights = Sampling(sampling.freq_weights, sampling.sampling_weights)
     try:
@@ -56,6 +60,10 @@ def bind_cohort(model: SelectionModel, data: Any, sampling: Sampling) -> BoundMo
         ) from None
     count, people = len(found.hashes), round(found.people)
     pieces = Pieces(share, found.pilot, count, people, sampling, weight_scale)
+    if learns(model.outcome.variable):
+        pieces = replace(pieces, reader=with_outcome_scale(replace(bound, pieces=pieces)))
+        assert pieces.reader is not None
+        bound = replace(bind(pieces.reader, found.pilot, weights), model=model)
     return replace(learnt_from_pieces(bound, pieces), design=design, pieces=pieces)
 
 
@@ -70,20 +78,26 @@ class Pieces:
     sampling: Sampling
     #: What gives the whole cohort's sampling weights a mean of 1.
     weight_scale: float
+    #: If the outcome is such as scale(y), the model once that has learnt from the whole cohort.
+    reader: SelectionModel | None = None
     #: With and without a model of being seen.
     _censuses: dict[bool, Census] = field(default_factory=dict)
+    _timings: dict[bool, np.ndarray] = field(default_factory=dict)
 
     def map[Result](
         self, bound: BoundModel, function: Callable[[BoundModel], Result]
     ) -> list[Result]:
         """Over this process's pieces, each with the parameters of the pilot's `bound`."""
         censuses: list[Census] = []
+        timings: list[np.ndarray] = []
 
         def visit(piece: Piece) -> list[Result]:
             with located(piece):
                 if (own := self._bound(bound, piece)) is None:
                     return []
                 censuses.append(census_of(own))
+                if _is_irregular(bound):
+                    timings.append(cast(BoundGaussian, own.outcome).timing_sums(own.panel.weights))
                 return [function(own)]
 
         results = hosts.together(lambda: list(chain.from_iterable(map(visit, self.share.pieces()))))
@@ -91,6 +105,8 @@ class Pieces:
         every = hosts.gather_arrays(arrays)
         pairs = zip(map(str, every[::2]), every[1::2], strict=True)
         self._censuses[bound.response is None] = added(pairs)
+        if _is_irregular(bound):
+            self._timings[bound.response is None] = np.sum(hosts.gather_arrays(timings), 0)
         return results
 
     def deviations(
@@ -111,6 +127,12 @@ class Pieces:
             self.map(bound, lambda _: None)
         return self._censuses[key]
 
+    def typical_timing(self, bound: BoundModel) -> Timing:
+        """The whole cohort's, which is added up along with the census."""
+        self.census(bound)
+        sums = self._timings.get(bound.response is None)
+        return cast(BoundGaussian, bound.outcome).typical_timing(sums)
+
     def _bound(self, pilot: BoundModel, piece: Piece) -> BoundModel | None:
         """The pilot's rows are read along with it, so that it has all their levels and visits."""
         model, others = pilot.model, self.pilot
@@ -128,7 +150,7 @@ class Pieces:
             return None
         if not panel.visits.equals(pilot.panel.visits):
             raise SelectlikError("These rows do not have the others' visits. List them in visits=.")
-        reading = read_outcomes(model, panel)
+        reading = read_outcomes(self.reader or model, panel)
         covariates = _with_columns(read_covariates(model, panel, reading.outcomes.seen), pilot)
         whole = replace(
             pilot,
@@ -142,6 +164,12 @@ class Pieces:
         if self.sampling.sampling_weights is None:
             return own
         return own.with_weights(self.weight_scale * raw_weights(panel, *weights)[members])
+
+
+def _is_irregular(bound: BoundModel) -> bool:
+    """Whether participants' times give them covariance matrices of their own."""
+    outcome = bound.outcome
+    return isinstance(outcome, BoundGaussian) and outcome.is_irregular
 
 
 def _with_columns(covariates: Covariates, pilot: BoundModel) -> Covariates:

@@ -113,12 +113,26 @@ class BoundGaussian(BoundOutcome):
             lambda leaf: None if leaf.shape[-1] == 1 else leaf.take(members, -1), self.timing
         )
 
-    def typical_timing(self) -> Timing:
+    @property
+    def is_irregular(self) -> bool:
+        return any(leaf.shape[-1] > 1 for leaf in jax.tree.leaves(self.timing))
+
+    def timing_sums(self, weights: np.ndarray | None) -> np.ndarray:
+        """(1, the gap, then each random effect's loading; visit), added over the needed cells."""
+        gaps, loadings = self.timing.gaps, self.timing.effects
+        cells = self.needed * (1.0 if weights is None else weights)
+        grids = [1.0, 0.0 if gaps is None else gaps, *loadings]
+        return np.array([(grid * cells).sum(-1) for grid in grids])
+
+    def typical_timing(self, sums: np.ndarray | None = None) -> Timing:
         """Each visit's average, which stands for the cohort when times are irregular."""
-        counts = np.maximum(self.needed.sum(1), 1)
+        if not self.is_irregular:
+            return Timing(None, None)
+        sums = self.timing_sums(self.covariates.panel.weights) if sums is None else sums
+        means = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
+        typical = Timing(None if self.timing.gaps is None else means[0], means[1:])
         return jax.tree.map(
-            lambda leaf: None if leaf.shape[-1] == 1 else (leaf * self.needed).sum(-1) / counts,
-            self.timing,
+            lambda leaf, mean: None if leaf.shape[-1] == 1 else mean, self.timing, typical
         )
 
     @cached_property
