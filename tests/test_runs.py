@@ -84,9 +84,41 @@ def test_tables_stay_only_beside_results_of_their_own_config_and_data(command, t
     draws = contents(tmp_path / "out")["draws.csv"]
     command("fit", "--no-report")
     assert "draws.csv" in contents(tmp_path / "out")
+    first = contents(tmp_path / "out")
     command("fit", "--no-report", more="link = 'probit'")
     assert set(contents(tmp_path / "out")) == {"results.json", "summary.txt"}
-    assert contents(tmp_path / "out/earlier") == {"draws.csv": draws}
+    assert contents(tmp_path / "out/earlier/1") == first
+    assert first["draws.csv"] == draws
+
+
+def test_no_run_destroys_the_files_of_another_config_or_other_data(command, tmp_path):
+    runs = []
+    for more in ("", "link = 'probit'", "link = 'cloglog'"):
+        command("sample", "--no-report", more=more)
+        runs.append(contents(tmp_path / "out"))
+    with (tmp_path / "trial.csv").open("a") as file:
+        file.write("\n")
+    command("sample", "--no-report", more="link = 'cloglog'")
+    assert [contents(tmp_path / f"out/earlier/{number}") for number in (1, 2, 3)] == runs
+    command("sample", "--no-report", more="link = 'cloglog'")
+    assert not (tmp_path / "out/earlier/4").exists()
+
+
+def test_files_of_unknown_origin_are_kept(command, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/report.html").write_text("Mine")
+    command("fit", "--no-report")
+    assert contents(tmp_path / "out/earlier/1") == {"report.html": b"Mine"}
+
+
+def test_a_simulation_does_not_replace_that_of_another_config(tmp_path):
+    config, runs = (ROOT / "configs/dropout.toml").read_text(), []
+    for text in (config, config, config.replace("DRUG", "ACTIVE")):
+        (tmp_path / "config.toml").write_text(text)
+        assert run("simulate", tmp_path / "config.toml", "--out", tmp_path / "out").exit_code == 0
+        runs.append(contents(tmp_path / "out"))
+    assert list(map(contents, (tmp_path / "out/earlier").iterdir())) == runs[:1]
+    assert b"ACTIVE" in runs[2]["simulated.csv"]
 
 
 def test_an_unusable_folder_is_refused_before_the_work(command, tmp_path):

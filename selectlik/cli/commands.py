@@ -153,6 +153,7 @@ def simulate(
             )
         frame = simulation.run(job.config.model, job.read())
         write_tables([frame], path)
+        job.record_simulation()
     typer.echo(f"{path.name} has {len(frame):,} rows.")
 
 
@@ -185,6 +186,8 @@ def _reporting() -> Iterator[None]:
     """Warnings and the user's mistakes as plain sentences."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", SelectlikWarning)
+        # It warns of styles and other features of a workbook that hold no data.
+        warnings.filterwarnings("ignore", module="openpyxl")
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
         try:
             yield

@@ -16,9 +16,9 @@ import typer
 from selectlik.analysis.sensitivity_result import Sensitivity
 from selectlik.analysis.sources import Source
 from selectlik.cli.config import Config, read_config
-from selectlik.cli.folder import drafting
+from selectlik.cli.folder import SIMULATION, drafting, is_input
 from selectlik.cli.inputs import Input, InputInPieces, load
-from selectlik.cli.outputs import Estimands, summary_of, titled, write_results
+from selectlik.cli.outputs import Estimands, summary_of, titled, write_json, write_results
 from selectlik.engine.hosts import host_count, host_number
 from selectlik.engine.machine import choose, using
 from selectlik.errors import SelectlikError
@@ -57,9 +57,10 @@ class Job:
             yield cls(config, source, folder, draft, may_cut)
 
     def output(self, name: str) -> Path:
-        path, source = self.folder / name, self.source
-        if source and source.exists() and path.exists() and path.samefile(source):
-            raise SelectlikError(f"{path} is the input file. Choose another folder with --out.")
+        if is_input(path := self.folder / name, self.source):
+            raise SelectlikError(
+                f"{path} is the input file, or in the input's folder. Choose another with --out."
+            )
         return self.draft / name
 
     @cached_property
@@ -118,6 +119,9 @@ class Job:
                 by=config.extras.by,
                 provenance=self._provenance() | (facts or {}),
             )
+
+    def record_simulation(self) -> None:
+        write_json(self.output(SIMULATION), self._origin())
 
     def _origin(self) -> dict[str, object]:
         digest = hashlib.sha256(self.config.text.encode()).hexdigest()

@@ -90,15 +90,17 @@ def write_results(
     }
     if isinstance(result, Sensitivity):
         results |= _of_grid(result)
-    texts = {
-        "results.json": json.dumps(
-            _finite(results | origin), indent=2, ensure_ascii=False, default=str
-        ),
-        "summary.txt": summary_of(result, estimands),
-    }
-    for name, text in texts.items():
-        with write_atomically(folder / name) as draft:
-            draft.write_text(text + "\n", encoding="utf-8")
+    write_json(folder / "results.json", results | origin)
+    _write_text(folder / "summary.txt", summary_of(result, estimands))
+
+
+def write_json(path: Path, content: dict) -> None:
+    _write_text(path, json.dumps(_finite(content), indent=2, ensure_ascii=False, default=str))
+
+
+def _write_text(path: Path, text: str) -> None:
+    with write_atomically(path) as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
 
 
 def _finite(value: Any) -> Any:
