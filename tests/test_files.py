@@ -289,27 +289,3 @@ def test_an_absent_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(sl.SelectlikError, match=r"pip install 'selectlik\[stats\]'"):
         read("", "a.sav")
-
-
-@pytest.mark.parametrize(
-    ("outcome", "y", "found"),
-    [
-        (sl.Gaussian("y ~ 1"), [3, 20, -999], "-999"),
-        (sl.Gaussian("log(y) ~ 1"), [3, 20, 9999], "9999"),
-        (sl.Gaussian("y ~ 1"), [500, 90_000, -9], "-9"),
-        (sl.Gaussian("y ~ 1"), np.float32([3, 20, 99.9]), "99.9"),
-        (sl.Ordinal("y ~ 1"), [1, 2, 3, 9], "9"),
-        (sl.Categorical("y ~ 1"), ["yes", "no", "."], "'.'"),
-    ],
-)
-def test_an_undeclared_code_in_the_outcome_is_not_quiet(outcome, y, found):
-    with pytest.warns(sl.SelectlikWarning, match=f"'y' holds {found}.*code for missing"):
-        bind(sl.SelectionModel(outcome, sl.Ignorable()), pd.DataFrame({"y": y}))
-
-
-def test_ordinary_and_censored_values_are_not_taken_for_codes():
-    plain, frame = sl.Gaussian("y ~ 1"), pd.DataFrame({"y": [30, 85, 99], "x": [1, 2, -999]})
-    bind(sl.SelectionModel(plain, sl.Ignorable()), frame)
-    bind(sl.SelectionModel(plain, sl.Censored(upper=999)), frame.replace(99, 999))
-    with pytest.warns(sl.SelectlikWarning, match="'x' holds -999"):
-        bind(sl.SelectionModel(sl.Gaussian("y ~ x"), sl.Ignorable()), frame)

@@ -75,7 +75,7 @@ class Imputer:
             drawn = to_recorded(
                 variable, bound.outcomes.levels, panel.by_row(np.where(cells, grid, np.nan))
             )
-            recorded = panel.frame.get(name)
+            recorded = panel.series(name) if name in panel.frame else None
             column = _filled(recorded, rows, pd.Series(drawn, panel.frame.index))
             if recorded is None or not bound.outcomes.discrete:
                 return column

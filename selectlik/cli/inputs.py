@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import tomllib
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,12 @@ from typing import Any
 import pandas as pd
 
 from selectlik.cli.sections import arguments
-from selectlik.data.codes import UndeclaredCode
 from selectlik.data.parquet_files import Files
 from selectlik.data.reading import read
+from selectlik.data.reading.folders import parquet_files
 from selectlik.data.reading.parquet import File
+from selectlik.data.reading.request import codes_by_column
+from selectlik.data.tables import PROBLEMS
 from selectlik.engine.hosts import host_count, together
 from selectlik.errors import SelectlikError, listing
 from selectlik.model import SelectionModel
@@ -61,7 +62,7 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class InputInPieces:
-    """No process reads the others' files, so the hash is of their names and sizes."""
+    """No process reads the others' files, so the hash is of their names, sizes and times."""
 
     frame: Files
     name: str
@@ -69,7 +70,10 @@ class InputInPieces:
     warnings = ()
 
     def account(self) -> str:
-        return f"Reading {self.name} in pieces. Its hash covers only the files' names and sizes."
+        return (
+            f"Reading {self.name} in pieces. Its hash covers only the files' names, sizes and "
+            "times of change."
+        )
 
     def record(self) -> dict[str, Any]:
         return {"name": self.name, "sha256": self.sha256}
@@ -89,27 +93,22 @@ def data_section(table: Any, folder: Path) -> tuple[Path | None, dict[str, Any]]
 def load(
     path: Path, options: dict[str, Any], model: SelectionModel, config: str, may_cut: bool
 ) -> Input | InputInPieces:
-    """Call it where the filters of warnings are put back afterwards."""
-    outcome = model.outcome.variable.variables[0]
     cutting = {key: options[key] for key in (*_CUTTING, "missing") if key in options}
     several = path.is_dir() or (glob.has_magic(str(path)) and not path.exists())
-    if several and not may_cut:
-        raise SelectlikError(f"This command takes one file, and {path} stands for several.")
-    found: Input | InputInPieces
+    if several and not may_cut and not path.is_dir():
+        raise SelectlikError(
+            f"This command takes one file or folder, and {path} stands for several."
+        )
     if may_cut and (several or host_count() > 1 or cutting.keys() & _CUTTING or _is_long(path)):
         if others := [key for key in options if key not in cutting]:
             raise SelectlikError(
                 f"{listing(others)} in [data] does not apply to Parquet in pieces."
             )
         files = Files(path, **cutting)
-        sizes = str([(each.name, each.stat().st_size) for each in together(files.listed)])
-        found = InputInPieces(files, path.name, hashlib.sha256(sizes.encode()).hexdigest())
-    else:
-        found = _whole(path, {k: v for k, v in options.items() if k not in _CUTTING}, model, config)
-    # A batch job's warnings go unread, so a likely code in the outcome stops it.
-    vouched = isinstance(missing := options.get("missing"), dict) and missing.get(outcome) == []
-    warnings.simplefilter("ignore" if vouched else "error", UndeclaredCode)
-    return found
+        statuses = [(file.name, file.stat()) for file in together(files.listed)]
+        sizes = str([(name, status.st_size, status.st_mtime_ns) for name, status in statuses])
+        return InputInPieces(files, path.name, hashlib.sha256(sizes.encode()).hexdigest())
+    return _whole(path, {k: v for k, v in options.items() if k not in _CUTTING}, model, config)
 
 
 def _is_long(path: Path) -> bool:
@@ -122,17 +121,25 @@ def _whole(path: Path, options: dict[str, Any], model: SelectionModel, config: s
     columns = list(
         dict.fromkeys([model.outcome.variable.variables[0], *_named(tomllib.loads(config))])
     )
-    with warnings.catch_warnings(record=True) as doubts:
-        frame = read(
-            path, id=model.id, visit=model.visit, visits=model.visits, columns=columns, **options
-        )
-    for each in doubts:
-        warnings.warn(each.message, stacklevel=1)
+    if model.real_values:
+        # Their labelled codes are real too, unless the config declares some.
+        codes = codes_by_column(options.get("missing", ()))
+        options = options | {"missing": dict.fromkeys(model.real_values, ()) | codes}
+    frame = read(
+        path, id=model.id, visit=model.visit, visits=model.visits, columns=columns, **options
+    )
+    missing, notes = frame.attrs.pop("missing"), frame.attrs.pop("notes")
+    warned = [sentence for _, _, sentence in frame.attrs.get(PROBLEMS, ())]
+    return Input(frame, path.name, _sha256(path), missing, notes, warned)
+
+
+def _sha256(path: Path) -> str:
+    """A folder's is that of its files' names and hashes."""
+    if path.is_dir():
+        files = [(file.relative_to(path).as_posix(), _sha256(file)) for file in parquet_files(path)]
+        return hashlib.sha256(str(files).encode()).hexdigest()
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    account, frame.attrs = frame.attrs, {}
-    warned = [str(each.message) for each in doubts]
-    return Input(frame, path.name, digest, account["missing"], account["notes"], warned)
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _named(value: Any, key: str = "") -> Iterator[str]:
@@ -146,6 +153,7 @@ def _named(value: Any, key: str = "") -> Iterator[str]:
             yield from _named(each, key)
     elif isinstance(value, str) and key in ("formula", "random"):
         yield from filter(None, map("".join, _VARIABLE.findall(value)))
+        yield from (name for _, name in re.findall(r"""\bQ\(\s*(['"])(.*?)\1""", value))
         yield from re.findall(r"initial\s*=\s*([^\W\d][\w.]*)", value)
     elif isinstance(value, str):
         yield value

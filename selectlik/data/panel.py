@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from selectlik.data.schedule import order_visits
+from selectlik.data.ids import numbered, refuse_respelt, refuse_rounded
+from selectlik.data.meaning import interpreted, is_nested, without_blanks
+from selectlik.data.schedule import order_visits, refuse_unclear_order
+from selectlik.data.tables import AS_SAVED, REFUSALS, SPELLINGS, as_pandas
 from selectlik.errors import SelectlikError, listing, unknown
 
 MOST_VISITS = 1000
@@ -42,6 +45,7 @@ class Panel:
     source: tuple[pd.DataFrame, np.ndarray] | None = None
 
     def series(self, name: str) -> pd.Series:
+        """A column as the model takes it. `frame` keeps it as it was given."""
         return _series(self.frame, name)
 
     def with_column(self, name: str, values: Any) -> Panel:
@@ -129,59 +133,32 @@ class Panel:
         return pd.Series(values).reindex(own).reset_index(drop=True)
 
 
-def without_blanks(series: pd.Series) -> pd.Series:
-    """Empty text is a missing value, not a level."""
-    return series if pd.api.types.is_numeric_dtype(series) else series.mask(series == "")
-
-
 def _series(frame: pd.DataFrame, name: str) -> pd.Series:
     if name not in frame.columns:
         raise unknown("column", name, frame.columns)
     if isinstance(series := frame[name], pd.DataFrame):
         raise SelectlikError(f"The data have more than one column called {name!r}. Rename one.")
-    return series
+    if frame.attrs.get(AS_SAVED):
+        return series
+    if is_nested(series):
+        raise SelectlikError(
+            f"Column {name!r} holds lists or records. Make a column of single values from it."
+        )
+    for column, values, sentence in frame.attrs.get(REFUSALS, ()):
+        if column == name and (values is None or series.isin(values).any()):
+            raise SelectlikError(sentence)
+    return interpreted(series)
 
 
 def _complete(frame: pd.DataFrame, name: str) -> pd.Series:
     series = _series(frame, name)
-    if (lacking := pd.isna(without_blanks(series).array)).any():
+    if (lacking := pd.isna(series.array)).any():
         rows = series.index[lacking].unique()
         raise SelectlikError(
             f"Column {name!r} is missing in rows {listing(rows, len(rows))}, so they cannot be "
             "placed. Fill it in, or remove the rows (from a file, with skip=)."
         )
     return series
-
-
-def _numbered(ids: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Each row's place among the sorted ids. Numbers that are in order already need no hashing."""
-    if not (isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iuf"):
-        return pd.factorize(ids, sort=True)
-    values = ids.to_numpy()
-    if (values[1:] < values[:-1]).any():
-        return pd.factorize(ids, sort=True)
-    first = np.append(True, values[1:] != values[:-1])
-    starts = np.flatnonzero(first)
-    return np.arange(len(starts)).repeat(np.diff(starts, append=len(ids))), pd.Index(values[starts])
-
-
-def as_pandas(data: Any) -> pd.DataFrame:
-    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
-    if not isinstance(frame, pd.DataFrame):
-        raise SelectlikError(
-            f"The data must be a pandas, polars or Arrow table, not a {type(data).__name__}. Only "
-            "fit, sample and sensitivity also take Files."
-        )
-    if not len(frame):
-        raise SelectlikError("The data have no rows.")
-    # Columns that the caller assigns later must not change a finished fit.
-    frame = frame.copy(deep=False)
-    if type(data).__module__.startswith("polars"):
-        # Its unordered categories come in order of appearance, which must not pick the reference.
-        for name, own in frame.select_dtypes("category").items():
-            if not own.cat.ordered:
-                frame[name] = own.cat.reorder_categories(sorted(own.cat.categories))
-    return frame
 
 
 def arrange(
@@ -197,11 +174,19 @@ def arrange(
     if id_column is None:
         participant, ids = np.arange(len(frame)), frame.index
     else:
-        participant, ids = _numbered(_complete(frame, id_column))
+        participant, ids = numbered(_complete(frame, id_column))
     if visit_column is None:
         labels, place = pd.Index([1]), np.zeros(len(frame), int)
     else:
         labels, place = order_visits(_complete(frame, visit_column), visits)
+    if not frame.attrs.get(AS_SAVED):
+        if id_column is not None:
+            refuse_rounded(id_column, ids)
+        if id_column is not None and visit_column is not None:
+            refuse_respelt(id_column, ids, participant, place)
+        if visit_column is not None and visits is None and not _is_ordered(frame[visit_column]):
+            spellings = frame.attrs.get(SPELLINGS, {}).get(visit_column)
+            refuse_unclear_order(visit_column, labels, spellings)
 
     many = visits is None and len(labels) > 50
     most_rows = np.bincount(participant).max() if many else len(labels)
@@ -235,10 +220,16 @@ def arrange(
     return replace(panel, due=due & (places < _visits_due(panel, labels, until)))
 
 
+def _is_ordered(column: pd.Series) -> bool:
+    dtype = getattr(column.dtype, "pyarrow_dtype", column.dtype)
+    return bool(getattr(dtype, "ordered", False))
+
+
 def _duplicates(frame: pd.DataFrame, id_column: str | None, visit: str | None) -> SelectlikError:
     keys = [name for name in (id_column, visit) if name is not None]
+    table = pd.DataFrame({name: _series(frame, name).array for name in keys}, frame.index)
     repeated = (
-        frame.loc[frame.duplicated(keys, keep=False), keys]
+        table[table.duplicated(keep=False)]
         .rename_axis(index=[None] * frame.index.nlevels)
         .sort_values(keys)
     )

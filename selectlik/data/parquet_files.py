@@ -1,8 +1,7 @@
 """A cohort in Parquet files, read a piece at a time and each file by one process."""
 
-import glob
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import combinations
@@ -15,6 +14,7 @@ from pyarrow import compute
 
 from selectlik.data.reading import read
 from selectlik.data.reading.arrow import joined
+from selectlik.data.reading.folders import parquet_files, partitions
 from selectlik.data.reading.parquet import File
 from selectlik.data.reading.request import codes_by_column
 from selectlik.engine import hosts
@@ -29,7 +29,8 @@ class Files:
     """Parquet files that together hold a long table, in which each participant's rows are adjacent.
 
     Args:
-        paths: A file, a folder, a pattern such as `"cohort/*.parquet"`, or a list of those.
+        paths: A file, a folder, a pattern such as `"cohort/*.parquet"`, or a list of those. Names
+            that begin with "_" or "." are skipped, and a folder named like `arm=A` gives a column.
         piece_rows: About how many rows are prepared at once.
         pilot: How many participants are sampled to set the model up.
         missing: Codes for missing, as for `read`.
@@ -54,14 +55,7 @@ class Files:
         return self.paths if isinstance(self.paths, list | tuple) else [self.paths]
 
     def listed(self) -> list[Path]:
-        found: list[Path] = []
-        for given in map(Path, self._given):
-            matches: Iterable[Path] = given.rglob("*.parquet") if given.is_dir() else [given]
-            if not given.exists():
-                matches = map(Path, glob.glob(str(given), recursive=True))
-            if not (own := sorted(matches)):
-                raise SelectlikError(f"There is no Parquet file at {given}.")
-            found += own
+        found = [path for given in self._given for path in parquet_files(Path(given))]
         if len({each.resolve() for each in found}) < max(len(found), 1):
             raise SelectlikError("List each file once, and at least one.")
         return found
@@ -90,6 +84,7 @@ class Share:
     def of(cls, source: Files, choose: Callable[[list[str]], list[str]], *keys: Any) -> Share:
         """`keys` are the id's and the visit's columns."""
         paths = hosts.together(source.listed)
+        named = dict(zip(paths, partitions(paths), strict=True))
         sizes = np.array([each.stat().st_size for each in paths])
         if not source.own:
             names = np.array([each.name for each in paths])
@@ -100,8 +95,10 @@ class Share:
             middles = (sizes.cumsum() - sizes / 2) / max(int(sizes.sum()), 1)
             owners = (middles * hosts.host_count()).astype(int).clip(max=hosts.host_count() - 1)
             paths = [paths[k] for k in np.flatnonzero(owners == hosts.host_number())]
-        files = hosts.together(lambda: tuple(map(File.at, paths)))
-        stamps = [np.array([f"{each.path.name} {each.stamp}" for each in files], str)]
+        files = hosts.together(lambda: tuple(File.at(path, named[path]) for path in paths))
+        stamps = [
+            np.array([f"{file.path.name} {file.stamp} {file.partition}" for file in files], str)
+        ]
         if (
             any(np.isin(a, b).any() for a, b in combinations(hosts.gather_arrays(stamps), 2))
             and source.own
@@ -138,7 +135,8 @@ class Share:
             paths = [each.path for each in self.files[first : last + 1]]
             return Piece(table, paths, int(done - starts[first]))
 
-        for batch in (own for each in self.files for own in each.batches(self.columns, size)):
+        filled = (file for file in self.files if file.rows)
+        for batch in (batch for file in filled for batch in file.batches(self.columns, size)):
             held.append(batch)
             taken += len(batch)
             while taken - done > target and self.rows - done > 1.5 * target:
@@ -154,6 +152,7 @@ class Share:
         if not any(codes_by_column(self.source.missing).values()):
             return table
         frame = read(table, id=self.id_column, visit=self.visit_column, missing=self.source.missing)
+        frame.attrs = {}
         return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
 
     def _next_participant(self, table: pa.Table, row: int) -> int | None:
@@ -161,5 +160,9 @@ class Share:
         if self.id_column not in table.column_names:
             return row
         ids = table[self.id_column][row - 1 :]
+        if pa.types.is_dictionary(ids.type):
+            ids = ids.cast(ids.type.value_type)
+        if pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type):
+            ids = compute.utf8_trim_whitespace(ids)
         change = compute.index(compute.not_equal(ids, ids[0]), True).as_py()
         return None if change < 0 else row - 1 + change

@@ -51,7 +51,7 @@ def _read(path: Path, request: Request) -> Found:
 
     table, rows, ragged = _body(parse, separator, header, ends[header - 1])
     _refuse_open_quotes(table, rows, separator)
-    frame, notes = cut_out(names, table.columns, rows, ragged, header, request)
+    frame, _, notes = cut_out(names, table.columns, rows, ragged, header, request)
     # Semicolons are how spreadsheets save numbers with decimal commas.
     return Found(frame, True, None if separator == ";" else ".", notes=notes)
 

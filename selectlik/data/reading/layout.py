@@ -50,12 +50,11 @@ def cut_out(
     ragged: Mapping[int, Sequence[str]],
     header: int,
     request: Request,
-) -> tuple[pd.DataFrame, list[str]]:
-    """The body, labelled by row, and notes on what was left out.
+) -> tuple[pd.DataFrame, list[int], list[str]]:
+    """The body, labelled by row, which of the `columns` it has, and notes on what was left out.
 
     `columns` hold the `rows` below the header, but for the `ragged` ones, of another width.
     """
-    columns = [_trimmed(column) for column in columns]
     titles = [tidy(name) if is_filled(name) else "" for name in names]
     kept = [k for k, title in enumerate(titles) if title or not _blank(columns[k]).all()]
     table = pa.table([columns[k] for k in kept], [titles[k] or f"column {k + 1}" for k in kept])
@@ -64,7 +63,10 @@ def cut_out(
     skipped = _rows_to_skip(request, header, max([header, *rows[-1:], *ragged]))
     odd = {row: cells for row, cells in odd.items() if row not in skipped}
     out = np.isin(rows, skipped)
-    footer = _footer(_tail(table, rows, ~empty & ~out, odd), request)
+    filled = ~empty & ~out
+    unused = [k for k, name in enumerate(table.column_names) if k and not request.uses(name)]
+    remarks = _tail(table.select(unused), rows, filled, {}) if unused else {}
+    footer = _footer(_tail(table, rows, filled, odd), remarks, request)
     _refuse_ragged({row: own for row, own in odd.items() if row not in footer}, len(names))
     out |= np.isin(rows, footer)
     # In a table of one column, an empty row is somebody who did not respond.
@@ -72,17 +74,13 @@ def cut_out(
     if (gone := out | empty).any():
         table, rows = table.filter(~gone), rows[~gone]
     frame = table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(pd.Index(rows))
-    return frame, _notes(header, [*skipped, *footer], int(empty.sum()))
-
-
-def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return compute.utf8_trim_whitespace(column) if column.type == pa.string() else column
+    return frame, kept, _notes(header, [*skipped, *footer], int(empty.sum()))
 
 
 def _blank(column: pa.ChunkedArray) -> np.ndarray:
     if column.type != pa.string():
         return column.is_null().to_numpy()
-    return compute.equal(column, "").fill_null(False).to_numpy()
+    return compute.equal(compute.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
 
 
 def _empty_rows(table: pa.Table) -> np.ndarray:
@@ -109,10 +107,14 @@ def _tail(
     start = int(places[0]) if len(places) else 0
     cells = [own.slice(start).take(places - start).to_pylist() for own in table.columns]
     found = dict(zip(rows[places].tolist(), zip(*cells, strict=True), strict=True)) | dict(ragged)
-    return {row: [str(each) for each in found[row] if is_filled(each)] for row in sorted(found)}
+    return {
+        row: [str(cell).strip() for cell in found[row] if is_filled(cell)] for row in sorted(found)
+    }
 
 
-def _footer(tail: dict[int, list[str]], request: Request) -> list[int]:
+def _footer(
+    tail: dict[int, list[str]], remarks: dict[int, list[str]], request: Request
+) -> list[int]:
     """Lines of prose after an empty row are a footer. Anything less clear is for the user."""
     rows = list(tail)
     if request.footer is not None:
@@ -122,16 +124,22 @@ def _footer(tail: dict[int, list[str]], request: Request) -> list[int]:
     wide = [k for k, row in enumerate(rows) if len(tail[row]) != 1 or " " not in tail[row][0]]
     after = range(wide[-1] + 1, len(rows)) if wide and len(tail[rows[wide[-1]]]) > 1 else ()
     end = next((k for k in after if rows[k] > rows[k - 1] + 1), len(rows))
-    _refuse_summaries(tail, rows, end)
+    _refuse_summaries(tail, remarks, rows, end)
     return rows[end:]
 
 
-def _refuse_summaries(tail: dict[int, list[str]], rows: list[int], end: int) -> None:
-    """A row of totals would pass for one more participant."""
+def _refuse_summaries(
+    tail: dict[int, list[str]], remarks: dict[int, list[str]], rows: list[int], end: int
+) -> None:
+    """A row of totals would pass for one more participant.
+
+    `remarks` are the cells of unused columns, which count only at the start of a row.
+    """
     cells = [cell for own in tail.values() for cell in own]
     for k in range(max(end - _SUMMARY_ROWS, 0), end):
-        for cell in tail[rows[k]]:
-            if _SUMMARY.fullmatch(cell) and cells.count(cell) == 1:
+        for place, cell in enumerate(tail[rows[k]]):
+            remark = place > 0 and cell in remarks.get(rows[k], ())
+            if _SUMMARY.fullmatch(cell) and cells.count(cell) == 1 and not remark:
                 raise SelectlikError(
                     f"Row {rows[k]} holds {cell!r}, so it looks like a summary and not data. Give "
                     f"footer={len(rows) - k} to stop above it, or footer=0 if it is data."

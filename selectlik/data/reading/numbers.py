@@ -10,12 +10,16 @@ import pyarrow as pa
 from pyarrow import compute
 
 from selectlik.data.reading.request import APOSTROPHES, OTHER_MARK, SPACES
+from selectlik.data.schedule import MOST_LABELS, may_not_be_decimals
 from selectlik.errors import SelectlikError
 
 _LONGEST_NUMBER = 15
 _MINUS = "\u2212"
 #: Enough cells to rule most readings out without a pass over the whole column.
 _SAMPLE = 1000
+#: Numbers as Python writes them.
+_INTEGER = r"^(0|-?[1-9]\d{0,14})$"
+_DECIMAL = r"^-?(0\.(0|0{0,3}[1-9](\d{0,15}[1-9])?)|[1-9]\d{0,14}\.(0|\d{0,15}[1-9]))$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +33,19 @@ class Numbers:
     readings: dict[str | None, pa.ChunkedArray]
 
     @classmethod
-    def of(cls, text: pa.ChunkedArray, decimal: str | None) -> Numbers:
+    def of(
+        cls, text: pa.ChunkedArray, decimal: str | None, stored: pd.Series | None = None
+    ) -> Numbers:
+        """`stored` has the cells that a workbook holds as numbers, which no mark can change."""
+        if stored is not None:
+            values = pa.array(stored, pa.float64(), from_pandas=True)
+            values = compute.if_else(text.is_null(), None, values)
+            typed = cls.of(compute.if_else(values.is_null(), text, None), decimal)
+            readings = {
+                mark: compute.coalesce(values, reading.cast(pa.float64()))
+                for mark, reading in typed.readings.items()
+            }
+            return cls(typed.text, dict(readings))
         if _always(compute.ascii_is_decimal, text):
             return cls(text, {} if _is_code(text) else {None: text.cast(pa.int64())})
         marks = [decimal] if decimal else [".", ","]
@@ -96,6 +112,25 @@ def _cast(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
+
+
+def as_written(text: pa.ChunkedArray) -> pd.Series | None:
+    """The numbers, if writing them out again gives the same text."""
+    if _always(compute.match_substring_regex, text, _INTEGER):
+        return whole_if_possible(text.cast(pa.int64()).to_pandas())
+    if _always(compute.match_substring_regex, text, _DECIMAL):
+        return text.cast(pa.float64()).to_pandas()
+    return None
+
+
+def doubtful_spellings(text: pa.ChunkedArray) -> list[str]:
+    """A column's few numbers as they were written, if they may be versions or dates."""
+    if not compute.any(compute.match_substring(text[:_SAMPLE], ".")).as_py():
+        return []
+    for part in (text[:_SAMPLE], text):
+        if len(labels := compute.unique(part).drop_null()) > MOST_LABELS:
+            return []
+    return labels.to_pylist() if may_not_be_decimals(labels.to_pylist(), labels=False) else []
 
 
 def whole_if_possible(series: pd.Series) -> pd.Series:

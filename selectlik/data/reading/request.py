@@ -28,6 +28,8 @@ class Found:
     usual_decimal: str | None = "."
     value_labels: Mapping[str, Mapping] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    #: For a workbook's columns that mix numbers and text, the numbers.
+    stored_numbers: Mapping[str, pd.Series] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Request:
     """The arguments of `read`, checked."""
 
     columns: tuple[str, ...]
+    #: Whether the columns that it does not name go unused.
+    selective: bool
     text: tuple[str, ...]
     missing: Mapping[str, tuple]
     #: The columns that codes for the whole table pass over, since 999 may well be an id.
@@ -74,6 +78,9 @@ class Request:
         """Every column that the request spells."""
         by_column = (name for name in self.missing if name != "*")
         return tuple(dict.fromkeys((*self.keys, *self.columns, *self.text, *by_column)))
+
+    def uses(self, name: object) -> bool:
+        return not self.selective or self.count_named([name]) > 0
 
     def count_named(self, cells: Iterable[object]) -> int:
         return len({folded(each) for each in cells} & {folded(name) for name in self.names})

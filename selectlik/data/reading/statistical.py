@@ -1,10 +1,12 @@
 """SAS, Stata and SPSS files, through pyreadstat."""
 
-from collections import Counter
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from selectlik.data.reading.numbers import whole_if_possible
 from selectlik.data.reading.request import Found, Request, optional
@@ -17,6 +19,7 @@ READERS = {
     ".sav": "read_sav",
     ".zsav": "read_sav",
 }
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "integer-na", "empty")
 _XPT_RECORD, _XPT_MEMBER = 80, b"HEADER RECORD*******MEMB"
 
 
@@ -25,16 +28,48 @@ def read_statistical(path: Path, request: Request) -> Found:
     pyreadstat = optional("pyreadstat", "stats")
     if (suffix := path.suffix.lower()) == ".xpt":
         _check_transport(path.read_bytes())
+    read = functools.partial(
+        getattr(pyreadstat, READERS[suffix]), str(path), encoding=request.encoding
+    )
+    notes = []
     try:
-        frame, about = getattr(pyreadstat, READERS[suffix])(str(path), encoding=request.encoding)
+        try:
+            frame, about = read()
+        except OverflowError:
+            frame, about = read(disable_datetime_conversion=True)
+            beyond = _convert_dates(frame, list(frame), read)
+            notes.append(f"Dates past the year 9999 leave {listing(map(repr, beyond))} as numbers.")
     except (UnicodeError, pyreadstat.ReadstatError) as error:
         raise SelectlikError(
             f"{error}. If the file is whole, name its encoding, as in encoding='cp1252'."
         ) from None
-    for name in frame.select_dtypes("number"):
-        frame[name] = whole_if_possible(frame[name])
+    for name, kind in about.readstat_variable_types.items():
+        # Stata's integers arrive as objects if any is missing.
+        if kind != "string" and pd.api.types.infer_dtype(frame[name]) in _NUMBERS:
+            frame[name] = _numbers(frame[name], single=kind == "float" and request.uses(name))
     frame.index = pd.RangeIndex(1, len(frame) + 1)
-    return Found(frame, value_labels=about.variable_value_labels if request.labels else {})
+    return Found(frame, value_labels=about.variable_value_labels, notes=notes)
+
+
+def _convert_dates(frame: pd.DataFrame, names: list[str], read: Callable) -> list[str]:
+    """Those that cannot be converted, found by bisection since the library does not name them."""
+    try:
+        frame[names] = read(usecols=names)[0][names]
+    except OverflowError:
+        if len(names) == 1:
+            return names
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return [name for half in halves for name in _convert_dates(frame, half, read)]
+    return []
+
+
+def _numbers(series: pd.Series, single: bool) -> pd.Series:
+    """What Stata stores in `single` precision as 0.1 is 0.1, as it is in any other format."""
+    series = whole_if_possible(series.astype(float))
+    if not single or series.dtype != float:
+        return series
+    shortest = pa.array(series.to_numpy(np.float32)).cast(pa.string()).cast(pa.float64())
+    return pd.Series(shortest.to_numpy(), series.index)
 
 
 def _check_transport(content: bytes) -> None:
@@ -43,27 +78,3 @@ def _check_transport(content: bytes) -> None:
         raise SelectlikError("It is cut short, or is not a SAS transport file. Copy it again.")
     if content.count(_XPT_MEMBER) > 1:
         raise SelectlikError("It holds several data sets. Export the one to analyse on its own.")
-
-
-def labelled(series: pd.Series, labels: Mapping) -> pd.Series:
-    """A factor in the order of its codes, if all have labels. Otherwise it is a measurement."""
-    labels = {code: labels[code] for code in labels if isinstance(code, str) == _is_text(series)}
-    if not labels or not series.dropna().isin(list(labels)).all():
-        return series
-    repeats = Counter(labels.values())
-    names = {
-        code: name if name and repeats[name] == 1 else f"{name} ({code})"
-        for code, name in sorted(labels.items())
-    }
-    return series.map(names).astype(pd.CategoricalDtype(list(names.values()), ordered=True))
-
-
-def describe_labels(name: str, series: pd.Series, labels: Mapping) -> str:
-    """A label such as "refused" among measurements shows the user a code to declare."""
-    kind = "is a factor" if series.dtype == "category" else "keeps its codes, as some lack labels"
-    pairs = (f"{str(code).removesuffix('.0')} = {label}" for code, label in labels.items())
-    return f"Column {name!r} {kind}: {listing(pairs, limit=12)}."
-
-
-def _is_text(series: pd.Series) -> bool:
-    return not pd.api.types.is_numeric_dtype(series)

@@ -3,12 +3,12 @@
 import contextlib
 import datetime
 import itertools
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from selectlik.data.reading.layout import HEAD_ROWS, cut_out, find_header, is_filled
@@ -18,9 +18,7 @@ from selectlik.errors import SelectlikError, is_number, listing, unknown
 
 def read_workbook(path: Path, request: Request) -> Found:
     openpyxl = optional("openpyxl", "excel")
-    with warnings.catch_warnings(), path.open("rb") as file:
-        # It warns of styles and other features that hold no data.
-        warnings.filterwarnings("ignore", module="openpyxl")
+    with path.open("rb") as file:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with contextlib.closing(book):
             sheet = _choose({each.title: each for each in book.worksheets}, request)
@@ -28,10 +26,17 @@ def read_workbook(path: Path, request: Request) -> Found:
     header = find_header(cells[: HEAD_ROWS + (request.header or 0)], request)
     whole = list(itertools.zip_longest(*cells[header - 1 :]))
     names = [column[0] for column in whole]
-    columns = [_column(column[1:], request.decimal_mark or ".") for column in whole]
+    columns = [_column(column[1:]) for column in whole]
     rows = np.arange(header, len(cells)) + 1
-    frame, notes = cut_out(names, columns, rows, {}, header, request)
-    return Found(frame, True, notes=[f"The sheet is {sheet.title!r}.", *notes])
+    frame, kept, notes = cut_out(names, columns, rows, {}, header, request)
+    stored = {
+        name: pd.Series(_numbers(whole[place][1:]), rows, float).loc[frame.index]
+        for name, place in zip(frame, kept, strict=True)
+        if columns[place].type == pa.string()
+    }
+    stored = {name: numbers for name, numbers in stored.items() if numbers.notna().any()}
+    notes = [f"The sheet is {sheet.title!r}.", *notes]
+    return Found(frame, True, notes=notes, stored_numbers=stored)
 
 
 def _cells(sheet: Any, most: int | None = None) -> list[tuple]:
@@ -61,17 +66,24 @@ def _choose(sheets: dict[str, Any], request: Request) -> Any:
     return sheets[candidates[0]]
 
 
-def _column(cells: Sequence, decimal: str) -> pa.ChunkedArray:
-    """Cells of one kind keep it. A mixture becomes text, to be read as a CSV file's would be."""
+def _column(cells: Sequence) -> pa.ChunkedArray:
+    """Cells of one kind keep it, and a mixture becomes text."""
     filled = [cell for cell in cells if cell is not None]
-    if all(map(is_number, filled)):
-        return pa.chunked_array([[cell if cell is None else float(cell) for cell in cells]], "f8")
+    if None not in _numbers(filled):
+        return pa.chunked_array([_numbers(cells)], "f8")
     if set(map(type, filled)) in ({bool}, {datetime.datetime}):
         return pa.chunked_array([cells])
-    return pa.chunked_array([[_text(cell, decimal) for cell in cells]], pa.string())
+    return pa.chunked_array([list(map(_text, cells))], pa.string())
 
 
-def _text(cell: object, decimal: str) -> str:
+def _numbers(cells: Sequence) -> list[float | None]:
+    """An integer that a float would round is left to be text."""
+    return [float(cell) if is_number(cell) and float(cell) == cell else None for cell in cells]
+
+
+def _text(cell: object) -> str:
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", decimal)
-    return "" if cell is None else str(cell).removesuffix(" 00:00:00")
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return "" if cell is None else str(cell)
