@@ -21,6 +21,9 @@ def pytest_configure(config):
 @pytest.fixture
 def compiled():
     """The name and thread of each program that XLA compiles during the test."""
+    for thread in threading.enumerate():
+        if thread.name == "compile_ahead":
+            thread.join()
     events = []
 
     def listener(event, _, **details):

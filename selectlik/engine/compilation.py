@@ -21,4 +21,4 @@ def compile_ahead(function: Jitted, *arguments: Any) -> None:
         with jax.enable_x64(x64), jax.default_device(device):
             lowered.compile()
 
-    threading.Thread(target=work).start()
+    threading.Thread(target=work, name="compile_ahead").start()

@@ -95,7 +95,8 @@ class _Cache:
 
     def get(self, key: Hashable, make: Callable[[], Program]) -> Program:
         with self._lock:
-            program = self._programs[key] = self._programs.pop(key, None) or make()
+            program = self._programs.pop(key, None)
+            self._programs[key] = program = program or make()
             if len(self._programs) > MOST_PROGRAMS:
                 self._programs.popitem(last=False)
             # Counting mappings takes milliseconds, and only a compilation adds many.
@@ -133,7 +134,7 @@ def _too_many_mappings() -> bool:
 
 def _release_operations() -> None:
     """Outside `jit`, an operation such as `jax.random.split` compiles a program for each shape."""
-    jitted_type = type(jax.jit(lambda: None))  # noqa: TID251
+    jitted_type: Any = type(jax.jit(lambda: None))  # noqa: TID251
     for jitted in [item for item in gc.get_objects() if type(item) is jitted_type]:
         source = inspect.unwrap(jitted)
         if isinstance(source, FunctionType) and str(source.__module__).startswith("jax."):
