@@ -1,17 +1,22 @@
 """Settings for a process that the command owns."""
 
-import contextlib
 import io
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 from pathlib import Path
 
 import jax
 
+from selectlik.cli import compilation_cache
 from selectlik.engine.machine import usable_cores
 
 _MOST_CPU_DEVICES = 16
+#: Seconds that a terminated run has to tidy up. SLURM allows 30 by default.
+_GRACE = 10
 
 
 def configure_jax() -> None:
@@ -20,12 +25,12 @@ def configure_jax() -> None:
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in flags:
         jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MOST_CPU_DEVICES))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "selectlik")
-        with contextlib.suppress(OSError):
-            # The entries are machine code, so nobody else may write them.
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+    named = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if named is not None and (not named or "://" in named):
+        return
+    parent = named or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = compilation_cache.prepare(Path(parent))
+    jax.config.update("jax_compilation_cache_dir", folder and str(folder))
 
 
 def configure_process() -> None:
@@ -33,3 +38,15 @@ def configure_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    threading.Thread(target=_enforce_termination, args=(reader,), daemon=True).start()
+
+
+def _enforce_termination(signals: socket.socket) -> None:
+    """Python runs no handler while XLA computes, or while JAX waits for the other processes."""
+    while signals.recv(1)[0] != signal.SIGTERM:
+        pass
+    time.sleep(_GRACE)
+    os._exit(128 + signal.SIGTERM)

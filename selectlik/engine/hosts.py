@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from selectlik.engine.launchers import local_device_ids
 from selectlik.errors import SelectlikError, require_positive
 from selectlik.numerics.precision import in_float64
 
@@ -24,7 +25,7 @@ def connect(
 ) -> int:
     """Join the other processes of a job, before any other use of JAX, and return this one's number.
 
-    Under SLURM or Open MPI, no argument is needed.
+    Under SLURM or Open MPI, no argument is needed, and the processes on a node share out its GPUs.
 
     Args:
         coordinator: The address and a free port of process 0, which listens only there.
@@ -35,11 +36,14 @@ def connect(
         require_positive(processes=processes)
     if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
         raise SelectlikError(f"The coordinator is given as host:port, not {coordinator!r}.")
+    # That service catches SIGTERM and leaves it to the program to notice.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process,
+            local_device_ids(os.environ),
             coordinator_bind_address=coordinator,
             heartbeat_timeout_seconds=_HEARTBEAT,
             # The first process may still be writing results long after the others are done.
