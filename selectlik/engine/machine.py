@@ -5,6 +5,7 @@ import contextvars
 import functools
 import math
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,7 +69,7 @@ class Machine:
 _chosen: contextvars.ContextVar[Machine | None] = contextvars.ContextVar("machine", default=None)
 
 
-_thread_pools = functools.cache(ThreadpoolController)
+_thread_pools, _thread_pools_lock = functools.cache(ThreadpoolController), threading.Lock()
 
 
 def machine() -> Machine:
@@ -89,13 +90,18 @@ def using(chosen: Machine) -> Iterator[None]:
     )
     token = _chosen.set(chosen)
     try:
-        with (
-            jax.default_device(device),
-            _thread_pools().limit(limits=1, user_api="blas"),
-        ):
+        with jax.default_device(device), _one_blas_thread():
             yield
     finally:
         _chosen.reset(token)
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager:
+    """A pool that another thread holds to 1 is left alone, or 1 is what would be restored."""
+    with _thread_pools_lock:
+        blas = _thread_pools().select(user_api="blas")
+        unlimited = [pool.filepath for pool in blas.lib_controllers if pool.num_threads != 1]
+        return blas.select(filepath=unlimited).limit(limits=1)
 
 
 def usable_cores() -> int:

@@ -23,6 +23,8 @@ from selectlik.numerics.pytrees import Array, pytree
 #: Draws in one compiled call, which is cut shorter if it would hold up progress or an interrupt.
 _MOST_AT_ONCE, _SECONDS_AT_ONCE = 250, 0.5
 _FIRST_STEP = 0.5
+#: One switch for the whole process says whether NumPyro's loops are traced or run in Python.
+_CONTROL_FLOW = threading.RLock()
 
 
 @pytree
@@ -111,7 +113,8 @@ def _kernel(target: Target, position: tuple, step: Any, key: jax.Array, adaptati
 
 @jit(static_argnums=4)
 def _begin(target: Target, position: tuple, step: Any, key: jax.Array, adaptation: int) -> Any:
-    return _kernel(target, position, step, key, adaptation)[0]
+    with _CONTROL_FLOW:
+        return _kernel(target, position, step, key, adaptation)[0]
 
 
 def _transition(target: Target, state: Any, adaptation: int) -> Callable[[Any], Any]:
@@ -135,27 +138,27 @@ def _kept(space: Space, state: Any) -> dict[str, jax.Array]:
 
 @jit(static_argnums=3)
 def _advance(target: Target, state: Any, count: int, adaptation: int) -> tuple[Any, dict]:
-    transition, kept = (
-        _transition(target, state, adaptation),
-        functools.partial(_kept, target.space),
-    )
+    kept = functools.partial(_kept, target.space)
 
     def step(k: jax.Array, carried: tuple) -> tuple:
         state = transition(carried[0])
         return state, jax.tree.map(lambda rows, row: rows.at[k].set(row), carried[1], kept(state))
 
     blank = jax.tree.map(lambda row: jnp.zeros((_MOST_AT_ONCE, *row.shape), row.dtype), kept(state))
-    return jax.lax.fori_loop(0, count, step, (state, blank))
+    with _CONTROL_FLOW:
+        transition = _transition(target, state, adaptation)
+        return jax.lax.fori_loop(0, count, step, (state, blank))
 
 
 def _advance_on_host(target: Target, state: Any, count: int, adaptation: int) -> tuple[Any, dict]:
     """NumPyro's loops run in Python, since a streamed sum cannot be compiled into them."""
     from numpyro.util import control_flow_prims_disabled
 
-    transition, rows = _transition(target, state, adaptation), []
-    with control_flow_prims_disabled():
-        for _ in range(count):
-            rows.append(_kept(target.space, state := transition(state)))
+    with _CONTROL_FLOW:
+        transition, rows = _transition(target, state, adaptation), []
+        with control_flow_prims_disabled():
+            for _ in range(count):
+                rows.append(_kept(target.space, state := transition(state)))
     return state, jax.tree.map(lambda *own: np.stack(own), *rows)
 
 
