@@ -204,6 +204,8 @@ LEVELS = {1: "Low", 2: "Middle", 3: "High"}
         ([1, 2, 3, 4], LEVELS | {4: "N/A"}, ["Low", "Middle", "High", None]),
         ([1, 2, 3, 9], LEVELS | {9: "Unknown"}, ["Low", "Middle", "High", None]),
         ([1, 2, 3, 4], LEVELS | {4: "Unknown"}, ["Low", "Middle", "High", "Unknown"]),
+        ([0, 1], {0: "Refused", 1: "Took part"}, ["Refused", "Took part"]),
+        ([1, 2, 3], {1: "Moved", 2: "Too ill", 3: "Refused"}, ["Moved", "Too ill", "Refused"]),
         ([1, 2, 3], {1: "No", 2: "Don't know", 3: "Yes"}, ["No", "Don't know", "Yes"]),
         (
             [1, 2],

@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import selectlik as sl
+from selectlik.data.long_form import long_frame
 from tests.test_cli import run
 from tests.test_files import values
 from tests.test_formats import KEYS, bound, cohort, given_as
@@ -108,6 +109,14 @@ def test_frames_of_every_kind_are_fitted_and_imputed(tmp_path):
         for frame in (sl.impute(fit, 1)[0], sl.simulate(fit)):
             assert frame["long"][0] == 2**60 + 1
             assert frame["record"][0] == {"a": 2**60 + 1, "b": "x"}
+
+
+def test_text_and_integers_that_arrow_cannot_hold():
+    surrogates = FRAME.assign(note=pd.Series("\udc80 ", FRAME.index, object))
+    wide = pl.from_pandas(FRAME).with_columns(note=pl.lit(2**100, pl.Int128))
+    for data, first in ((surrogates, "\udc80 "), (wide, str(2**100))):
+        covariates = bound("y ~ arm", sl.read(data), **KEYS).covariates
+        assert long_frame(covariates)[0]["note"].tolist() == [first] * 36
 
 
 def test_an_unused_column_has_no_say_in_the_decimal_mark(tmp_path):

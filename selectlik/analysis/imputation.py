@@ -15,6 +15,7 @@ from selectlik.errors import SelectlikError, is_number, require_positive, requir
 from selectlik.inference import Posterior
 from selectlik.model.completion import Completer, spelled_out
 from selectlik.numerics.precision import in_float64
+from selectlik.numerics.warning_filters import keeping_filters
 
 #: Draws made for each one wanted, when a stated correlation rules some out.
 _SPARE = 4
@@ -34,7 +35,8 @@ class Frames(Sequence):
         if isinstance(index, slice):
             places = range(self.length)[index]
             return Frames(len(places), lambda k: self.make(places[k]))
-        return in_float64(self.make)(range(self.length)[operator.index(index)])
+        with keeping_filters():
+            return in_float64(self.make)(range(self.length)[operator.index(index)])
 
     def __repr__(self) -> str:
         return f"Frames({self.length:,})"

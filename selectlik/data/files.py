@@ -81,5 +81,5 @@ def write_atomically(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             yield (draft := Path(folder, path.name))
             draft.replace(path)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise SelectlikError(f"Cannot write {path}: {error}") from None

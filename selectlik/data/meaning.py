@@ -23,8 +23,11 @@ def interpreted(series: pd.Series) -> pd.Series:
         return series
     kind = pd.api.types.infer_dtype(series)
     if kind == "string":
-        text = pa.chunked_array(pa.array(series, from_pandas=True))
-        tidied = tidy_labels(text)
+        try:
+            tidied = tidy_labels(text := pa.chunked_array(pa.array(series, from_pandas=True)))
+        except UnicodeError, pa.ArrowInvalid:
+            # It is not valid text, which matters only if it is used.
+            return series
         return series if tidied is text else _like(series, tidied.to_pandas())
     if kind in ("decimal", "mixed", "mixed-integer") or _is_arrow_decimal(dtype):
         return _cell_by_cell(series)

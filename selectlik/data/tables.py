@@ -47,6 +47,10 @@ def converted(table: Any, **options: Any) -> Any:
         # Arrow chooses a column's type by its name.
         numbered = table.rename_columns(list(map(str, range(len(names))))).replace_schema_metadata()
         return converted(numbered, **options).set_axis(names, axis=1)
+    if _is_polars(table):
+        # Arrow has no integers of 128 bits.
+        wide = (name for name, kind in table.schema.items() if str(kind).endswith("Int128"))
+        table = table.cast(dict.fromkeys(wide, str))
     try:
         frame = table.to_pandas(types_mapper=_kept_in_arrow, **options)
     except ValueError, OverflowError:

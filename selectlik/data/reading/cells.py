@@ -245,7 +245,10 @@ def _labels(series: pd.Series) -> list[str]:
         return []
     if series.iloc[: 10 * MOST_LABELS].nunique() > 5 * MOST_LABELS:
         return []
-    return [label for label in series.unique().tolist() if isinstance(label, str)]
+    try:
+        return [label for label in series.unique().tolist() if isinstance(label, str)]
+    except UnicodeError:
+        return []
 
 
 def _twins(labels: list[str]) -> tuple[str, str] | None:

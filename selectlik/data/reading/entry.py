@@ -26,6 +26,7 @@ from selectlik.data.reading.wide import Sets, find_sets, lengthen, spelt_out, st
 from selectlik.data.reading.workbooks import read_workbook
 from selectlik.data.tables import PROBLEMS, REFUSALS, SPELLINGS, as_pandas
 from selectlik.errors import SelectlikError, SelectlikWarning, listing, unknown
+from selectlik.numerics.warning_filters import keeping_filters
 
 _LAYOUT = ("header", "footer", "skip", "decimal", "thousands")
 #: Each format's reader, and the options that only some formats have.
@@ -39,6 +40,7 @@ _FORMATS: dict[str, tuple[Callable[[Path, Request], Found], tuple[str, ...]]] = 
 }
 
 
+@keeping_filters()
 def read(
     path: Any,
     *,
@@ -122,7 +124,7 @@ def read(
     frame.attrs = {"missing": counts, "notes": notes} | _findings(found, cells, sets)
     # Without columns=, most columns of a Parquet or statistical file will go unused.
     for _, _, sentence in cells.problems if found.typed_in or request.selective else ():
-        warnings.warn(sentence, SelectlikWarning, stacklevel=2)
+        warnings.warn(sentence, SelectlikWarning, stacklevel=3)
     return frame
 
 

@@ -32,6 +32,11 @@ _PERHAPS_NO_ANSWER = (
 )
 _CLEAR = re.compile("|".join(_NO_ANSWER))
 _ANY = re.compile("|".join((*_NO_ANSWER, *_PERHAPS_NO_ANSWER)))
+#: Among reasons for not taking part, "Refused" is one more reason.
+_REASON = re.compile(
+    r"adverse event|lack of efficacy|lost to follow|withdr[ae]w|\bmoved\b|non.?contact|no contact",
+    re.I,
+)
 _USUAL_CODE = re.compile(r"-\d+|(9+[5-9]|88+|77+|66+)(\.9+)?")
 
 
@@ -55,11 +60,18 @@ def codes_for_missing(series: pd.Series, labels: Mapping) -> list:
     if not answers or not pd.api.types.is_numeric_dtype(series):
         return clear
     low, high = min(answers), max(answers)
+    # In a measurement, those words would label more codes for missing.
+    if (
+        answers <= labels.keys()
+        and sum(bool(_REASON.search(labels[c])) for c in answers) > len(answers) / 3
+    ):
+        return []
 
     def is_missing(code: float) -> bool:
         if not answers <= labels.keys() or (code > 0 and _USUAL_CODE.fullmatch(_shown(code))):
             return True
-        if code in clear:
+        # Beside one other level, as in 0 = refused and 1 = took part, it is an indicator's.
+        if code in clear and low < high:
             return not low < code < high
         return code < 0 <= low or not low - 1 <= code <= high + 1
 
