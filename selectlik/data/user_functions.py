@@ -5,51 +5,72 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from selectlik.data.covariates import Covariates
+from selectlik.data.outcome_values import OutcomeValues
 from selectlik.errors import SelectlikError, listing
 from selectlik.numerics.pytrees import Array
+from selectlik.numerics.snapshots import Snapshot
 
 
 @dataclass(frozen=True)
 class UserFunction:
-    """A function of (params, *arrays, x), called with a flat vector and a matrix of columns."""
+    """A function of (params, *arrays, x), called with a flat vector and a matrix of columns.
 
-    function: Callable[..., Any]
-    structure: Any
-    shapes: tuple[tuple[int, ...], ...]
+    It keeps the values that the function's variables had when it was traced.
+    """
+
+    snapshot: Snapshot
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, function: Callable[..., Any], params: Any, columns: Sequence[str]) -> UserFunction:
+    def traced(
+        cls,
+        function: Callable[..., Any],
+        params: Any,
+        columns: Sequence[str],
+        visits: int,
+        *arrays: Any,
+        scalar: bool = True,
+    ) -> UserFunction:
+        """`arrays` are examples of the arguments between `params` and `x`."""
         leaves, structure = jax.tree.flatten(params)
-        return cls(function, structure, tuple(map(np.shape, leaves)), tuple(columns))
+        stops = np.cumsum([0, *map(np.size, leaves)])
+        name = getattr(function, "__name__", "The function")
+
+        def call(flat: jax.Array, covariates: jax.Array, *arrays: jax.Array) -> jax.Array:
+            values = [
+                flat[stops[k] : stops[k + 1]].reshape(np.shape(leaf))
+                for k, leaf in enumerate(leaves)
+            ]
+            x = dict(zip(columns, covariates, strict=True))
+            try:
+                result = function(jax.tree.unflatten(structure, values), *arrays, x)
+            except KeyError as error:
+                raise SelectlikError(
+                    f"{name} looked up {error} and did not find it. If that is a column, add it "
+                    f"to this component's columns=, which lists {listing(columns) or 'none'}."
+                ) from error
+            result = jnp.asarray(result, float)
+            if scalar and result.size != 1:
+                raise SelectlikError(
+                    f"{name} must return one number for the participant, not an array of shape "
+                    f"{result.shape}. Sum over the visits."
+                )
+            return result.reshape(() if scalar else -1)
+
+        examples = np.zeros(stops[-1]), np.zeros((len(columns), visits)), *arrays
+        return cls(Snapshot.of(call, *examples), tuple(columns))
 
     def __call__(self, flat: Array, covariates: Array, *arrays: Array) -> jax.Array:
-        stops = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)])
-        leaves = [flat[stops[k] : stops[k + 1]].reshape(own) for k, own in enumerate(self.shapes)]
-        x = dict(zip(self.columns, covariates, strict=True))
-        try:
-            return self.function(jax.tree.unflatten(self.structure, leaves), *arrays, x)
-        except KeyError as error:
-            raise SelectlikError(
-                f"{self.name} looked up {error} and did not find it. If that is a column, add it "
-                f"to this component's columns=, which lists {listing(self.columns) or 'none'}."
-            ) from error
+        return self.snapshot(flat, covariates, *arrays)
 
-    @property
-    def name(self) -> str:
-        return getattr(self.function, "__name__", "The function")
 
-    def scalar(self, flat: Array, covariates: Array, *arrays: Array) -> jax.Array:
-        result = jax.numpy.asarray(self(flat, covariates, *arrays), float)
-        if result.size != 1:
-            raise SelectlikError(
-                f"{self.name} must return one number for the participant, not an array of shape "
-                f"{result.shape}. Sum over the visits."
-            )
-        return result.reshape(())
+def example_outcomes(outcomes: OutcomeValues) -> np.ndarray:
+    """With the shape and type of one participant's `y`."""
+    return np.zeros(len(outcomes.seen), int if outcomes.is_whole else float)
 
 
 def flatten_named(component: str, params: Any) -> dict[str, float]:

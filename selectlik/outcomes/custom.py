@@ -13,7 +13,7 @@ from selectlik.data.covariates import Covariates
 from selectlik.data.expressions import Expression
 from selectlik.data.outcome_values import Levels, OutcomeValues, read_levels, read_numbers
 from selectlik.data.panel import Panel
-from selectlik.data.user_functions import UserFunction, flatten_named, gather
+from selectlik.data.user_functions import UserFunction, example_outcomes, flatten_named, gather
 from selectlik.errors import SelectlikError, as_tuple
 from selectlik.marginalization.discrete import MOST_ENUMERATED
 from selectlik.marginalization.draws import Drawn
@@ -84,7 +84,13 @@ class CustomOutcome(Outcome):
     def bind(
         self, covariates: Covariates, outcomes: OutcomeValues, needed: np.ndarray, by: str | None
     ) -> BoundCustomOutcome:
-        return BoundCustomOutcome(covariates, needed, self, outcomes)
+        signature = self.params, self.columns, len(needed)
+        log_density = UserFunction.traced(self.log_density, *signature, example_outcomes(outcomes))
+        sample = None
+        if self.sample is not None:
+            key = jax.eval_shape(jax.random.key, 0)
+            sample = UserFunction.traced(self.sample, *signature, key, scalar=False)
+        return BoundCustomOutcome(covariates, needed, self, outcomes, log_density, sample)
 
 
 @pytree
@@ -113,7 +119,7 @@ class CustomKernel:
         values, initial, unseen = map(jnp.asarray, (record.values, record.initial, record.unseen))
 
         def log_term(y: jax.Array) -> jax.Array:
-            return self.function.scalar(theta, record.covariates, y)
+            return self.function(theta, record.covariates, y)
 
         if self.support is not None:
             support, root = jnp.asarray(self.support), jnp.zeros((0, 0))
@@ -148,6 +154,8 @@ class BoundCustomOutcome(BoundOutcome):
     needed: np.ndarray
     model: CustomOutcome
     outcomes: OutcomeValues
+    log_density: UserFunction
+    sample: UserFunction | None
 
     effects_root = np.zeros((0, 0))
 
@@ -195,9 +203,6 @@ class BoundCustomOutcome(BoundOutcome):
     def largest_move(self, change: np.ndarray) -> float:
         return np.abs(change).max(initial=0)
 
-    def _function(self, function: Callable[..., Any]) -> UserFunction:
-        return UserFunction.of(function, self.model.params, self.model.columns)
-
     def kernel(self, states: States | None = None) -> CustomKernel:
         outcomes = self.outcomes
         positive = isinstance(self.model.support, str) and self.model.support == "positive"
@@ -208,7 +213,7 @@ class BoundCustomOutcome(BoundOutcome):
             if outcomes.levels
             else None,
             np.array([seen.mean(), seen.std() or 1.0]),
-            self._function(self.model.log_density),
+            self.log_density,
             states.window if states else 1,
             positive,
         )
@@ -228,14 +233,14 @@ class BoundCustomOutcome(BoundOutcome):
         kernel, flat = self.kernel(), jnp.asarray(theta)
 
         def draw_one(own: tuple) -> jax.Array:
-            if self.model.sample is not None:
-                return jnp.ravel(self._function(self.model.sample)(flat, *own))
+            if self.sample is not None:
+                return self.sample(flat, *own)
             if kernel.support is None or len(kernel.support) ** visits > MOST_ENUMERATED:
                 raise SelectlikError("Simulating this custom outcome needs its sample= function.")
             points = kernel.support[
                 np.indices((len(kernel.support),) * visits).reshape(visits, -1).T
             ]
-            logits = jax.vmap(lambda y: kernel.function.scalar(flat, own[0], y))(points)
+            logits = jax.vmap(lambda y: kernel.function(flat, own[0], y))(points)
             return jnp.asarray(points)[jax.random.categorical(own[1], logits)]
 
         values = jax.lax.map(draw_one, (covariates, jax.random.split(key, count)), batch_size=256)

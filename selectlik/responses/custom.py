@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import pandas as pd
 from selectlik.data.covariates import Covariates
 from selectlik.data.expressions import Expression
 from selectlik.data.references import History
-from selectlik.data.user_functions import UserFunction, flatten_named, gather
+from selectlik.data.user_functions import UserFunction, example_outcomes, flatten_named, gather
 from selectlik.errors import SelectlikError, as_tuple
 from selectlik.marginalization.factors import Product
 from selectlik.marginalization.laws import Opaque
@@ -58,7 +58,12 @@ class CustomResponse:
     def bind(
         self, covariates: Covariates, outcome: Expression, history: History, like: object
     ) -> BoundCustomResponse:
-        function = UserFunction.of(self.log_probability, self.params, self.columns)
+        if isinstance(like, BoundCustomResponse):
+            return replace(like, covariates=covariates, history=history)
+        y = example_outcomes(history.outcomes)
+        function = UserFunction.traced(
+            self.log_probability, self.params, self.columns, len(y), y.astype(bool), y
+        )
         return BoundCustomResponse(
             function, flatten_named("response", self.params), covariates, history
         )
@@ -90,7 +95,7 @@ class CustomKernel:
 
     def factors(self, psi: jax.Array, record: CustomRecord, leaves: None) -> Opaque | Product:
         def log_term(y: Array) -> jax.Array:
-            return self.function.scalar(psi, record.covariates, record.seen, y)
+            return self.function(psi, record.covariates, record.seen, y)
 
         if self.discrete:
             return Opaque(log_term)
@@ -167,8 +172,8 @@ class BoundCustomResponse:
         covariates = np.moveaxis(gather(self.covariates, self.function.columns, members), -1, 0)
 
         def each(own: tuple) -> jax.Array:
-            return jax.vmap(
-                lambda seen: self.function.scalar(jnp.asarray(psi), own[0], seen, own[1])
-            )(patterns)
+            return jax.vmap(lambda seen: self.function(jnp.asarray(psi), own[0], seen, own[1]))(
+                patterns
+            )
 
         return patterns, jax.lax.map(each, (covariates, values), batch_size=256)
