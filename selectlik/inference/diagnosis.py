@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from selectlik.errors import listing
-from selectlik.inference.accuracy import TOLERATED_SHIFT, Integration
+from selectlik.inference.accuracy import Integration, integration_problem
 from selectlik.inference.climbing import is_maximum
 from selectlik.inference.search import Stop, strengths
 from selectlik.inference.starts import Setup
@@ -170,7 +170,7 @@ class Diagnosis:
             "not_identified": self._not_identified() or self._barely_identified(findings),
             "multiple_maxima": self._multiple_maxima([] if self._sorted_exactly else others),
             "truncated_sample": self._truncated_sample() if simulates else None,
-            "integration": integration and _integration(integration),
+            "integration": integration and integration_problem(integration),
         }
         return {code: sentence for code, sentence in sentences.items() if sentence}
 
@@ -321,13 +321,3 @@ class Diagnosis:
             f"{'which is NOT the highest' if higher else 'the highest found'}; also found: "
             f"{listing(map(described, others))}. Choose one with start=, and compare conclusions."
         )
-
-
-def _integration(integration: Integration) -> str | None:
-    if integration.estimate_shift < TOLERATED_SHIFT:
-        return None
-    return (
-        "The quadrature is too coarse and cannot be refined enough: a finer rule would move the "
-        f"estimates by up to {integration.estimate_shift:.2g} standard errors. Hold steep slopes "
-        "at gentler values, or model fewer visits."
-    )

@@ -33,11 +33,17 @@ def log_normal_expectation(log_function: Function, dimensions: int, refinement: 
 
 def log_integral(log_integrand: Function, dimensions: int, refinement: int) -> jax.Array:
     """Over all of space, for an integrand whose mode is near 0 and whose spread is near 1."""
-    points, log_weights = map(as_constant, cubature(dimensions, refinement))
     if dimensions == 0:
-        return log_integrand(jnp.asarray(points))[0]
+        return log_integrand(jnp.zeros((0, 1)))[0]
     mode, root = mode_and_root(log_integrand, dimensions)
-    log_weights = log_weights + 0.5 * ((points * points).sum(0) + dimensions * LOG_2PI)
+    return log_centred_integral(log_integrand, mode, root, refinement)
+
+
+def log_centred_integral(
+    log_integrand: Function, mode: jax.Array, root: jax.Array, refinement: int
+) -> jax.Array:
+    points, log_weights = map(as_constant, cubature(len(mode), refinement))
+    log_weights = log_weights + 0.5 * ((points * points).sum(0) + len(mode) * LOG_2PI)
     terms = log_integrand(mode[:, None] + root @ points) + log_weights
     return log_sum_exp(terms) + jnp.log(jnp.diag(root)).sum()
 
@@ -51,12 +57,19 @@ class _Search(NamedTuple):
     tries: jax.Array
 
 
-def mode_and_root(log_integrand: Function, dimensions: int) -> tuple[jax.Array, jax.Array]:
+def with_parameters_held(log_integrand: Function, dimensions: int) -> Function:
+    """As a function of one point, through which no derivative in the parameters passes."""
+    traced = jax.make_jaxpr(lambda u: log_integrand(u[:, None])[0])(jnp.zeros(dimensions))
+    held = jax.lax.stop_gradient(traced.consts)
+    return lambda u: jax.core.eval_jaxpr(traced.jaxpr, held, u)[0]
+
+
+def mode_and_root(
+    log_integrand: Function, dimensions: int, origin: jax.Array | float = 0.0
+) -> tuple[jax.Array, jax.Array]:
     """Newton's method with step halving; `root @ root.T` is the inverse curvature at the mode."""
     zeros, identity = jnp.zeros(dimensions), jnp.eye(dimensions)
-    traced = jax.make_jaxpr(lambda u: log_integrand(u[:, None])[0])(zeros)
-    held = jax.lax.stop_gradient(traced.consts)
-    value_and_gradient = jax.value_and_grad(lambda u: jax.core.eval_jaxpr(traced.jaxpr, held, u)[0])
+    value_and_gradient = jax.value_and_grad(with_parameters_held(log_integrand, dimensions))
 
     def attempt(search: _Search) -> _Search:
         trial = search.position + search.step
@@ -78,6 +91,8 @@ def mode_and_root(log_integrand: Function, dimensions: int) -> tuple[jax.Array, 
     def unfinished(search: _Search) -> jax.Array:
         return (search.length > _LAST_STEP) & (search.tries < _MOST_STEPS)
 
-    start = _Search(zeros, jnp.array(-jnp.inf), zeros, identity, jnp.ones(()), jnp.array(0))
+    start = _Search(
+        zeros + origin, jnp.array(-jnp.inf), zeros, identity, jnp.ones(()), jnp.array(0)
+    )
     found = jax.lax.while_loop(unfinished, attempt, start)
     return found.position + found.step, found.root

@@ -8,7 +8,7 @@ import numpy as np
 
 from selectlik.marginalization.adaptive import mode_and_root
 from selectlik.marginalization.discrete import draw_codes, log_total
-from selectlik.marginalization.expectation import density_transport
+from selectlik.marginalization.expectation import FINE, Rule
 from selectlik.marginalization.factors import EventFactor, Factors, Intervals, Product, log_binary
 from selectlik.marginalization.intervals import Transport, log_chances, transport_for
 from selectlik.marginalization.laws import (
@@ -21,7 +21,10 @@ from selectlik.marginalization.laws import (
     StudentLaw,
     Table,
 )
-from selectlik.numerics.linalg import cholesky_and_inverse, covariance_root
+from selectlik.marginalization.modes import Modes, find_modes
+from selectlik.marginalization.subdivision import draw_subdivided
+from selectlik.marginalization.transports import density_transport
+from selectlik.numerics.linalg import covariance_root
 from selectlik.numerics.truncated_normal import far, squeezed, standardised
 
 #: The proposal is a mixture of the normal at the mode, that one widened, and the untilted spread.
@@ -40,7 +43,7 @@ class Drawn(NamedTuple):
     cells: jax.Array | None = None
 
 
-def draw_tilted(factors: Factors | None, law: Law, key: jax.Array) -> Drawn:
+def draw_tilted(factors: Factors | None, law: Law, key: jax.Array, rule: Rule = FINE) -> Drawn:
     key, last_key = jax.random.split(key)
     if isinstance(law, DiscreteLaw):
         assert factors is None or isinstance(factors, Table | Opaque)
@@ -48,10 +51,9 @@ def draw_tilted(factors: Factors | None, law: Law, key: jax.Array) -> Drawn:
         z = _draw_weighted(lambda z: log_total(chain, factors, chain.root @ z), len(law.root), key)
         effects = law.root @ z
         return Drawn(effects[:, 0], cells=draw_codes(law, factors, effects, last_key))
-    if isinstance(law, DensityLaw):
-        assert factors is None or isinstance(factors, Product)
+    if rule.irregular or isinstance(law, DensityLaw):
         transport = density_transport(factors, law)
-        z = _draw_density(lambda z: transport(z)[1], len(law.real), key)
+        z = _draw_irregular(lambda z: transport(z)[1], law.width, rule.refinement, key)
         return Drawn(transport(z)[0][:, 0])
     widening: jax.Array | float = 1.0
     if isinstance(law, StudentLaw):
@@ -119,25 +121,65 @@ def _draw_weighted(log_weight: Function, dimensions: int, key: jax.Array) -> jax
     return _draw_density(lambda z: log_weight(z) - 0.5 * (z * z).sum(0), dimensions, key)
 
 
+def _draw_irregular(
+    log_density: Function, dimensions: int, refinement: int, key: jax.Array
+) -> jax.Array:
+    """In several dimensions, a draw about the modes that are found is followed by a Gibbs sweep,
+    which reaches the combinations of modes that were not.
+    """
+    if dimensions == 1:
+        return draw_subdivided(log_density, refinement, key)
+
+    def redraw(point: jax.Array, turn: tuple) -> tuple[jax.Array, None]:
+        axis, key = turn[0][:, None], turn[1]
+        value = draw_subdivided(lambda u: log_density(jnp.where(axis, u, point)), 1, key)
+        return jnp.where(axis, value, point), None
+
+    keys = jax.random.split(key, dimensions + 1)
+    start = _draw_about(find_modes(log_density, dimensions), log_density, keys[0])
+    return jax.lax.scan(redraw, start, (np.eye(dimensions, dtype=bool), keys[1:]))[0]
+
+
 def _draw_density(log_density: Function, dimensions: int, key: jax.Array) -> jax.Array:
-    """(dimension, 1), by independence Metropolis-Hastings from a mixture about the mode."""
+    """(dimension, 1), from a density with one mode."""
     if not dimensions:
         return jnp.zeros((0, 1))
     mode, root = mode_and_root(log_density, dimensions)
-    inverse, log_volume = cholesky_and_inverse(root @ root.T)[1], jnp.log(jnp.diag(root)).sum()
-    volumes = np.array([0, dimensions * np.log(_WIDENING), 0]) + np.array([1, 1, 0]) * log_volume
+    return _draw_about(Modes(mode[None], root[None], jnp.zeros(1)), log_density, key)
+
+
+def _draw_about(modes: Modes, log_density: Function, key: jax.Array) -> jax.Array:
+    """(dimension, 1), by independence Metropolis-Hastings from a mixture about the modes."""
+    count, dimensions = modes.centres.shape
+    log_shares, log_volumes = (
+        jax.nn.log_softmax(modes.log_masses)[:, None],
+        modes.log_volumes[:, None],
+    )
+    volumes = log_volumes, log_volumes + dimensions * np.log(_WIDENING), 0
 
     def propose(state: tuple) -> tuple:
         held, batches, largest, total = state
         first, second = jax.random.split(jax.random.fold_in(key, batches))
         z = jax.random.normal(first, (dimensions, _BATCH))
         choice, test = jax.random.uniform(second, (2, _BATCH), jnp.float32)
-        near = root @ z * jnp.where(choice < _SHARES[0], 1, _WIDENING)
-        steps = jnp.where(choice < 1 - _SHARES[2], near, z)
-        whitened = ((inverse @ steps) ** 2).sum(0)
-        squares = whitened, whitened / _WIDENING**2, (steps * steps).sum(0)
-        proposal = sum(_SHARES[k] * jnp.exp(-0.5 * squares[k] - volumes[k]) for k in range(3))
-        points = mode[:, None] + steps
+        chosen = jnp.zeros(1, int)
+        if count > 1:
+            chosen = jax.random.categorical(
+                jax.random.fold_in(second, 1), modes.log_masses, shape=(_BATCH,)
+            )
+        near = (modes.roots[chosen] * z.T[:, None]).sum(2).T
+        near *= jnp.where(choice < _SHARES[0], 1, _WIDENING)
+        points = modes.centres[chosen].T + jnp.where(choice < 1 - _SHARES[2], near, z)
+        whitened = modes.squared_distances(points)
+        squares = (
+            whitened,
+            whitened / _WIDENING**2,
+            ((points - modes.centres[..., None]) ** 2).sum(1),
+        )
+        proposal = sum(
+            _SHARES[k] * jnp.exp(log_shares - 0.5 * squares[k] - volumes[k]).sum(0)
+            for k in range(3)
+        )
         weights = log_density(points) - jnp.log(proposal)
         weights = jnp.where(jnp.isfinite(weights), weights, -jnp.inf)
         held = jax.lax.scan(_accept, held, (points.T, weights, jnp.log(test)))[0]
@@ -148,7 +190,7 @@ def _draw_density(log_density: Function, dimensions: int, key: jax.Array) -> jax
         return (state[3] < _ENOUGH) & (state[1] < _MOST_BATCHES)
 
     lowest = jnp.array(-jnp.inf)
-    start = (jnp.full_like(mode, jnp.nan), lowest), jnp.array(0), lowest, jnp.zeros(())
+    start = (jnp.full(dimensions, jnp.nan), lowest), jnp.array(0), lowest, jnp.zeros(())
     return jax.lax.while_loop(unfinished, propose, start)[0][0][:, None]
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from selectlik.marginalization.adaptive import log_integral, log_normal_expectation
 from selectlik.marginalization.discrete import log_total
 from selectlik.marginalization.factors import EventFactor, Factors, Intervals, Product
-from selectlik.marginalization.intervals import Transport, log_within, squared_distance
+from selectlik.marginalization.intervals import log_within, squared_distance
 from selectlik.marginalization.laws import (
     DensityLaw,
     DiscreteLaw,
@@ -17,6 +17,8 @@ from selectlik.marginalization.laws import (
     Table,
 )
 from selectlik.marginalization.smoothed_link import log_smoothed_link
+from selectlik.marginalization.subdivision import log_subdivided_integral, subdivided_rule
+from selectlik.marginalization.transports import density_transport
 from selectlik.numerics.linalg import covariance_root
 from selectlik.numerics.links import ExponentialTailLink
 from selectlik.numerics.pytrees import pytree, static
@@ -26,10 +28,14 @@ from selectlik.numerics.special import LOG_2PI, impossible, log_ndtr, log_rising
 
 @pytree
 class Rule:
-    """`refinement` sizes the rules that are compiled in, and is 0 if there are none."""
+    """`refinement` sizes the rules that are compiled in, and is 0 if there are none.
+
+    An `irregular` integrand is a user's, and may have several modes or steps.
+    """
 
     link: LinkRule | None
     refinement: int = static()
+    irregular: bool = static(default=False)
 
 
 #: For one-dimensional integrals that no fit checks.
@@ -38,6 +44,9 @@ FINE = Rule(None, 3)
 
 def log_expectation(factors: Factors | None, law: Law, rule: Rule) -> jax.Array:
     """log E[factors]. A density or discrete law also brings the seen outcomes' probability."""
+    if rule.irregular and law.width == 1:
+        transport = density_transport(factors, law)
+        return log_subdivided_integral(lambda u: transport(u)[1], rule.refinement)
     match law, factors:
         case GaussianLaw() | StudentLaw(), None:
             return jnp.zeros(())
@@ -112,21 +121,6 @@ def mean_within(
     return log_chance, share(lower) - share(upper)
 
 
-def density_transport(factors: Product | None, law: DensityLaw) -> Transport:
-    """Its log weight is the whole integrand, with no normal density to multiply it."""
-
-    def transport(u: jax.Array) -> tuple[jax.Array, jax.Array]:
-        real, placed = law.real[:, None], law.centre + law.scale * u
-        latents = jnp.where(real, jnp.exp(placed) if law.positive else placed, 0)
-        measure = jnp.where(
-            real, jnp.log(law.scale) + law.positive * placed, -0.5 * (u * u + LOG_2PI)
-        )
-        response = 0 if factors is None else factors.log_value(latents)
-        return latents, law.log_density(latents) + response + measure.sum(0)
-
-    return transport
-
-
 def _under_discrete(factors: Table | Opaque | None, law: DiscreteLaw, rule: Rule) -> jax.Array:
     # Random effects are far from normal given a run of equal outcomes, so the rule is a step finer.
     return log_normal_expectation(
@@ -151,13 +145,39 @@ def marginal_means(law: DensityLaw) -> jax.Array:
     def tilted(tilt: jax.Array, refinement: int) -> jax.Array:
         return log_expectation(None, law.tilted(tilt), Rule(None, refinement))
 
-    zeros, refinement = jnp.zeros(len(law.real)), _for_moments(len(law.real)).refinement
+    zeros, refinement = jnp.zeros(law.width), _for_moments(law.width).refinement
     log_mass, means = jax.value_and_grad(tilted)(zeros, refinement)
-    change = jnp.abs(means - jax.grad(tilted)(zeros, refinement - 1))
-    accurate = (jnp.abs(log_mass) < 1e-4) & (
-        change < 1e-3 * law.scale * (means if law.positive else 1)
-    ).all()
-    return jnp.where(accurate, means, jnp.nan)
+    change = means - jax.grad(tilted)(zeros, refinement - 1)
+    if law.width > 1:
+        return _if_accurate(law, means, log_mass, change, 1e-4)
+    # Under vmap a loop is skipped if nobody needs it, as a branch is not.
+    return jax.lax.while_loop(
+        lambda state: jnp.isnan(state[0][0]) & state[1],
+        lambda _: (_subdivided_mean(law), False),
+        (_if_accurate(law, means, log_mass, change, 1e-9), True),
+    )[0]
+
+
+def _subdivided_mean(law: DensityLaw) -> jax.Array:
+    transport = density_transport(None, law)
+
+    def moments(refinement: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        points, log_weights = subdivided_rule(lambda u: transport(u)[1], refinement)
+        latents, log_densities = transport(points[None])
+        masses = jnp.exp(log_densities + log_weights)
+        shares = masses / masses.sum()
+        return jnp.log(masses.sum()), latents @ shares, jnp.abs(latents) @ shares
+
+    # Where there is no mean, as for a Cauchy density, only the absolute one fails to settle.
+    (log_mass, mean, absolute), coarser = moments(2), moments(1)
+    return _if_accurate(law, mean, log_mass, absolute - coarser[2], 1e-4)
+
+
+def _if_accurate(
+    law: DensityLaw, means: jax.Array, log_mass: jax.Array, change: jax.Array, tolerance: float
+) -> jax.Array:
+    settled = jnp.abs(change) < 10 * tolerance * law.scale * (means if law.positive else 1)
+    return jnp.where((jnp.abs(log_mass) < tolerance) & settled.all(), means, jnp.nan)
 
 
 def _for_moments(dimensions: int) -> Rule:

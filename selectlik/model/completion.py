@@ -61,7 +61,7 @@ class Completion:
         if own.exits is not None:
             chosen = jax.random.categorical(keys[0], each.by_exit(theta, own, law))
             leaves = jnp.asarray(own.exits)[chosen]
-        drawn = draw_tilted(each.factors(theta, own, leaves), law, keys[1])
+        drawn = draw_tilted(each.factors(theta, own, leaves), law, keys[1], each.rule)
         return each.outcome.complete(beta, own.outcome, drawn, keys[2])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from selectlik.engine.machine import machine
 from selectlik.errors import SelectlikError
 from selectlik.marginalization.expectation import Rule
+from selectlik.marginalization.subdivision import node_count
 from selectlik.model.contribution import Contribution, Participant
 from selectlik.model.integrals import FEW_PARTICIPANTS, Group, Plan
 from selectlik.numerics.quadrature import (
@@ -115,7 +116,9 @@ class ContinuousPlan(Plan):
 
     def _by_dimensions(self, chosen: np.ndarray, sizes: np.ndarray, few: bool) -> list[Group]:
         top = min(next(k for k in _LARGEST if k >= sizes[chosen].max()), len(self._marked))
-        edges = [k for k in (_FEW_EDGES if few else _EDGES) if k < top] + [top]
+        # A custom integral in one dimension has a method of its own, too dear to spend on padding.
+        edges = sorted({*(_FEW_EDGES if few else _EDGES), *((0, 1) if self.is_custom else ())})
+        edges = [k for k in edges if k < top] + [top]
         places = np.searchsorted(edges, sizes)
         groups = (
             Group(np.flatnonzero(chosen & (places == k)), edge) for k, edge in enumerate(edges)
@@ -137,6 +140,10 @@ class ContinuousPlan(Plan):
             self.is_custom or (self._is_bounded(group) and self._nodes_dimensions(group) < 4)
         )
 
+    def _is_irregular(self, group: Group, refinement: int) -> bool:
+        assumed_smooth = self.provisional and refinement <= 0
+        return self.is_custom and group.dimensions > 0 and not assumed_smooth
+
     @property
     def compiles_rule(self) -> bool:
         return any(
@@ -156,7 +163,8 @@ class ContinuousPlan(Plan):
         smoothed = response and group.single and group.integrates
         grouped = machine().accelerator
         link = link_rule(response.regressions[0].link, refinement, grouped) if smoothed else None
-        rule = Rule(link, refinement + self._step(group) if self.compiles_rule else 0)
+        size = refinement + self._step(group) if self.compiles_rule else 0
+        rule = Rule(link, size, self._is_irregular(group, refinement))
         outcome: Any = self.bound.outcome.kernel()
         if self._with_leaves and self._is_bounded(group):
             outcome = replace(outcome, with_leaves=True)
@@ -196,4 +204,6 @@ class ContinuousPlan(Plan):
         if coarse := self.bound.outcomes.coarse:
             width += 4 * (coarse.lower[..., 0].size if self._with_leaves else group.dimensions)
         nodes = len(cubature(self._nodes_dimensions(group), refinement + self._step(group))[1])
+        if group.dimensions == 1 and self._is_irregular(group, refinement):
+            scales, nodes = 1, node_count(refinement + self._step(group))
         return scales * nodes * (width + group.dimensions) * max(self._exit_count(group), 1)

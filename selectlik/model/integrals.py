@@ -39,6 +39,9 @@ class Plan(ABC):
     completes: bool = False
     #: Whether every discrete outcome needs its states, counts included.
     tabulates: bool = False
+    #: Whether, until it is refined, a custom integrand is taken to be smooth with one mode. That is
+    #: far quicker, and only for callers that check the result under the next rule.
+    provisional: bool = False
 
     @property
     @abstractmethod

@@ -47,13 +47,23 @@ class Totals:
     coarser: Sum | None = None
 
     @classmethod
-    def of(cls, bound: BoundModel, refinement: int = 0, penalty: Kernel | None = None) -> Totals:
+    def of(
+        cls,
+        bound: BoundModel,
+        refinement: int = 0,
+        penalty: Kernel | None = None,
+        *,
+        provisional: bool = False,
+    ) -> Totals:
+        """See `Plan.provisional`."""
         if not (isinstance(refinement, int) and COARSEST <= refinement < FINEST):
             raise SelectlikError(
                 f"refinement= must be a whole number from {COARSEST} to {FINEST - 1}."
             )
         entry = bound.never_seen() if bound.model.conditions_on_appearing else bound.in_window()
-        plans = tuple(plan_for(each) for each in (bound, entry) if each)
+        plans = tuple(
+            replace(plan_for(each), provisional=provisional) for each in (bound, entry) if each
+        )
         return cls(plans, Pooling.of(plans[0]), refinement, penalty)
 
     @property
@@ -73,6 +83,15 @@ class Totals:
         return max(plan.dimensions for plan in self.plans)
 
     @property
+    def is_provisional(self) -> bool:
+        """Whether `finer` takes some integrals by another method."""
+        return self.refinement <= 0 and any(
+            plan.provisional and plan.is_custom and group.dimensions == 1
+            for plan, group in self._groups()
+            if isinstance(plan, ContinuousPlan)
+        )
+
+    @property
     def can_refine(self) -> bool:
         finer = self.refinement + 1
         return finer <= FINEST and all(plan.can_refine_to(finer) for plan in self.plans)
@@ -80,7 +99,8 @@ class Totals:
     @cached_property
     def finer(self) -> Totals:
         coarser = None if self.compiles_rule else self.cohort
-        return replace(self, refinement=self.refinement + 1, coarser=coarser)
+        refinement = 1 if self.is_provisional else self.refinement + 1
+        return replace(self, refinement=refinement, coarser=coarser)
 
     @cached_property
     def participants(self) -> list[tuple[Part, np.ndarray]]:
@@ -107,7 +127,11 @@ class Totals:
             )
         if (pieces := self.bound.pieces) is None:
             return sum_of((*self._everybody(), *self.penalties(1)))
-        each = pieces.map(self.bound, lambda own: Totals.of(own, self.refinement)._everybody())
+        provisional = self.plans[0].provisional
+        each = pieces.map(
+            self.bound,
+            lambda own: Totals.of(own, self.refinement, provisional=provisional)._everybody(),
+        )
         penalties = self.penalties(float(host_number() == 0))
         return Streamed((*itertools.chain(*each), *penalties), host_count() > 1)
 

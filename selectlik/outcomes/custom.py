@@ -144,8 +144,26 @@ class CustomKernel:
     def means(self, theta: jax.Array, record: CustomRecord) -> jax.Array:
         law = self.condition(theta, record)[1]
         if isinstance(law, DensityLaw):
-            return marginal_means(law)[None]
+            return (_lone_mean(self, record, theta) if law.width == 1 else marginal_means(law))[
+                None
+            ]
         return (law.support @ marginal_probabilities(law))[None]
+
+
+@jax.custom_jvp
+def _lone_mean(kernel: CustomKernel, record: CustomRecord, theta: jax.Array) -> jax.Array:
+    law = kernel.condition(theta, record)[1]
+    assert isinstance(law, DensityLaw)
+    return marginal_means(law)
+
+
+@_lone_mean.defjvp
+def _lone_mean_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """By forward mode, because the reverse cannot pass through the loop in `marginal_means`."""
+    slopes, mean = jax.jacfwd(
+        lambda theta: (_lone_mean.fun(*primals[:2], theta),) * 2, has_aux=True
+    )(primals[2])
+    return mean, slopes @ tangents[2]
 
 
 @dataclass(frozen=True, eq=False)
