@@ -216,3 +216,9 @@ def test_fillers_after_dropout_change_nothing(filler):
         assert np.isfinite(expected).all()
         for other in others:
             np.testing.assert_array_equal(other, expected)
+
+
+def test_fractional_frequencies_are_pointed_out():
+    with pytest.warns(sl.SelectlikWarning, match="fractional_weights") as caught:
+        sl.log_likelihood(model(), trial(60).assign(n=1.5), freq_weights="n")
+    assert caught[0].filename == __file__

@@ -19,6 +19,7 @@ from selectlik.engine.programs import jit
 from selectlik.engine.summation import Part, Total
 from selectlik.errors import SelectlikError, SelectlikWarning, listing
 from selectlik.model.binding import BoundModel, bind
+from selectlik.model.data_problems import warn_of
 from selectlik.model.new_data import bind_like
 from selectlik.model.parameters import NaturalMap, Parameters
 from selectlik.model.selection import SelectionModel
@@ -28,6 +29,9 @@ from selectlik.numerics.effects import rebased
 from selectlik.numerics.precision import in_float32, in_float64, require_float64
 from selectlik.numerics.pytrees import Array, pytree, static
 from selectlik.numerics.warning_filters import keeping_filters
+
+#: The doubts that the data were read as meant. The others are about a fit's conclusions.
+_MISREAD = ("possible_code", "fractional_weights")
 
 
 @runtime_checkable
@@ -235,6 +239,7 @@ def _prepared(
     else:
         bound = bind(source, data, sampling)
         start = bound.parameters.unconstrain(bound.starts[0])
+        warn_of({k: v for k, v in bound.problems.items() if k in _MISREAD}, stacklevel=5)
     totals, ids = Totals.of(bound, refinement or 0), bound.panel.ids
     fingerprint = zlib.crc32(pd.util.hash_pandas_object(ids, categorize=False).to_numpy()) >> 1
     total = totals.rough or totals.cohort
