@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from selectlik.data.panel import Panel
+from selectlik.data.tails import heap_p_value
 from selectlik.errors import SelectlikError, SelectlikWarning, listing
 
 MISSING_WORDS = (
@@ -34,7 +35,7 @@ _USUAL = np.concatenate([_LONG, -_LONG, -np.arange(1, 10), _DIGITS])
 _CERTAIN, _POSSIBLE = 5e-4, 5e-3
 #: How many of the outermost values show how fast a tail falls.
 _TAIL = 10
-#: A covariate's level that is commoner than this is part of the design, as a dose of 8 is.
+#: One of a covariate's few levels that is commoner than this may be by design, as a dose of 8 is.
 _RARE = 0.1
 
 
@@ -72,16 +73,22 @@ def _at_one_end(distinct: np.ndarray, counts: np.ndarray, sign: int, kind: str) 
     possible: tuple = ()
     for split in range(first, len(distinct)):
         codes, rest = distinct[split:], distinct[:split]
-        digit = codes[0] in _DIGITS
-        rare = counts[split:].sum() < _RARE * counts.sum()
-        if digit and (sign < 0 or rest[-1] - rest[-2] > 1 or (kind == "covariate" and not rare)):
+        digit, common = codes[0] in _DIGITS, counts[split:].sum() > _RARE * counts.sum()
+        designed = kind == "covariate" and common and split <= _TAIL and -10 < codes[0] < 99
+        if digit and (sign < 0 or rest[-1] - rest[-2] > 1 or designed):
             continue
         chance = _chance_if_real(sign * distinct, counts, split)
         if kind == "categories" and _past_the_levels(sign * rest, sign * codes[0]):
             chance = 0.0
-        if chance < _CERTAIN and not (digit and kind == "covariate"):
+        if sign < 0 <= rest[-1] and codes[0] < -10:
+            chance = 0.0  # Such as -99, where nothing else is negative.
+        if sign < 0 and codes.tolist() == [-1] and rest[-1] >= 0 and rest[0] > 3:
+            # Next to a scale that starts at 0, only a heap tells the code from a value.
+            chance = min(chance, heap_p_value(counts[::-1]))
+        if chance < _CERTAIN and not designed and not (digit and kind == "covariate"):
             return Codes((*codes, *_other_negatives(codes, rest)), possible)
-        if chance < _POSSIBLE and not possible:
+        remote = abs(codes[0]) > 10 and abs(codes[0] - rest[-1]) > abs(rest[-1] - rest[0]) / 2
+        if chance < _POSSIBLE * (10 if remote else 1) and not possible:
             possible = tuple(codes)
     return Codes((), possible)
 
@@ -100,33 +107,43 @@ def _past_the_levels(levels: np.ndarray, code: float) -> bool:
 
 
 def _chance_if_real(distinct: np.ndarray, counts: np.ndarray, split: int) -> float:
-    """That real values leave the gap before `distinct[split]`, and then land on codes.
-
-    In a Pareto tail, the gap below the i-th largest log value is exponential with a rate
-    proportional to i (Renyi's representation). That gives an F test of one gap against the next
-    few, which is conservative for any lighter tail. Ties are spread over their rounding interval.
-    """
-    near, code, beyond = distinct[:split][::-1][: _TAIL + 1], distinct[split], counts[split:].sum()
-    gap = code - near[0]
-    step = min(-np.diff(near).max(), gap)
-    spread = [
-        value + step * (0.5 - (np.arange(min(count, _TAIL + 1)) + 0.5) / count)
-        for value, count in zip(near, counts[:split][::-1], strict=False)
-    ]
-    tail = np.concatenate(spread)[: _TAIL + 1]
-    median = distinct[np.searchsorted(counts[:split].cumsum(), counts[:split].sum() / 2)]
-    origin = min(median, (distinct[0] + tail[-1] - step) / 2)
-    heights = np.log(np.append(max(code - step / 2, tail[0]), tail) - origin)
-    gaps = -np.diff(heights) * (beyond + np.arange(len(tail)))
+    """That real values leave the gap before `distinct[split]`, and then land on codes."""
+    near, code = distinct[:split][::-1][: _TAIL + 1], distinct[split]
+    gap, spacings = code - near[0], -np.diff(near)
+    step, span = min(spacings.min(), gap), near[0] - near[-1]
     # The code and the value before it are both rounded, so one step between them is no gap.
-    chance = (1 + gaps[0] / gaps[1:].sum()) ** -(len(tail) - 1) if gap > 1.5 * step else 1.0
-    span = near[0] - near[-1]
+    chance = _chance_of_gap(distinct, counts, split, step) if gap > 1.5 * step else 1.0
+    if len(spacings) > 1 and np.allclose(spacings[:3], step):
+        # A scale that stops short: in a tail, each next value would be a fifth as common or more.
+        chance = min(chance, np.exp(-counts[split - 1] / 5 * min(gap / step - 1, 2)))
     if gap > span or near[0] <= 0 < code:
         decimals = next((k for k in range(6) if np.allclose(near.round(k), near, 1e-7, 0)), 6)
-        landing = 0.1 ** max(decimals, int(code % 1 > 0)) * min(1, 10 / max(gap, span))
-        repeats = beyond - len(distinct[split:])
-        chance *= landing ** min(1 + repeats, 3)
+        unit = 0.1 ** max(decimals, int(code % 1 > 0))
+        repeats = counts[split:].sum() - len(distinct[split:])
+        chance *= unit * min(1, 10 / max(gap, span))
+        if gap > 4.5 * unit or span > 10 * _TAIL * unit:
+            chance *= min(1, unit / max(gap, span / 3)) ** min(repeats, 6)
     return float(chance)
+
+
+def _chance_of_gap(distinct: np.ndarray, counts: np.ndarray, split: int, step: float) -> float:
+    """In a Pareto tail, the gap below the i-th largest log value is exponential, with a rate
+    proportional to i (Renyi's representation).
+
+    That gives an F test of one gap against the next few, which is conservative for any lighter
+    tail. Ties are spread over their rounding interval, whose width is `step`.
+    """
+    rest, sizes = distinct[:split], counts[:split]
+    spread = [
+        value + step * (0.5 - (np.arange(min(size, _TAIL + 1)) + 0.5) / size)
+        for value, size in zip(rest[::-1][: _TAIL + 1], sizes[::-1], strict=False)
+    ]
+    tail = np.concatenate(spread)[: _TAIL + 1]
+    median = rest[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]
+    origin = min(median, (rest[0] + tail[-1] - step) / 2)
+    heights = np.log(np.append(distinct[split] - step / 2, tail) - origin)
+    gaps = -np.diff(heights) * (counts[split:].sum() + np.arange(len(tail)))
+    return float((gaps[1:].sum() / gaps.sum()) ** (len(tail) - 1))
 
 
 def outcome_codes(panel: Panel, name: str, cells: np.ndarray | None, categories: bool) -> tuple:

@@ -86,7 +86,7 @@ def heaps(table: np.ndarray, seen: np.ndarray, upper: bool) -> Iterator[Pile]:
         rows = rows[::-1] if upper else rows
         visit, _, value, people = rows[0]
         material = len(rows) > 1 and people >= _LEAST_SHARE * seen[int(visit)]
-        if material and heap_p_value(rows[:_KEPT, 3]) < _LEVEL / (2 * len(visits)):
+        if material and heap_p_value(rows[:, 3]) < _LEVEL / (2 * len(visits)):
             yield Pile(int(visit), None, value, people)
 
 
@@ -98,6 +98,7 @@ def heap_p_value(counts: np.ndarray) -> float:
     value on the list. Counts that are rougher than Poisson's, from a preference for some digits or
     from frequency weights, are scaled down by their dispersion.
     """
+    counts = counts[:_KEPT]
     ties, dispersion, smallest = np.maximum(counts - 1, 0), 1.0, 1.0
     if len(counts) == _KEPT:
         dispersion = max(np.mean(np.diff(counts[1:], 2) ** 2) / (6 * counts[1:].mean()), 1)

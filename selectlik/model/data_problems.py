@@ -10,7 +10,7 @@ from selectlik.data import tails
 from selectlik.data.codes import in_words, remedy
 from selectlik.data.sampling import Sampling
 from selectlik.data.weights import not_whole
-from selectlik.errors import SelectlikError, SelectlikWarning, listing
+from selectlik.errors import SelectlikWarning, listing
 from selectlik.model.census import CODE, FRACTIONAL, TAILS, Census
 from selectlik.model.selection import columns_named
 from selectlik.outcomes import Gaussian
@@ -25,7 +25,6 @@ READING = "selectlik_problems"
 
 def data_problems(bound: BoundModel, census: Census) -> dict[str, str]:
     """For each code, the cause and the remedy. `census` is the whole cohort's."""
-    _refuse_heap_at_minus_one(bound, census)
     doubts = {
         "possible_code": " ".join(_possible_codes(census)),
         "fractional_weights": not_whole(bound.panel.frequency_column, census[FRACTIONAL][1])
@@ -62,19 +61,15 @@ def _possible_codes(census: Census) -> Iterator[str]:
         )
 
 
-def _heaps(bound: BoundModel, census: Census, upper: bool) -> list[tails.Pile]:
+def _heap(bound: BoundModel, census: Census, upper: bool) -> str:
     model, side = bound.model, "upper" if upper else "lower"
     if not isinstance(model.outcome, Gaussian) or getattr(model.truncation, side, None) is not None:
-        return []
+        return ""
     # Next to censored values the density may well be at its highest.
     censored = census.get("right-censored" if upper else "left-censored", 0 * census["seen"])
-    return [p for p in tails.heaps(census[TAILS], census["seen"], upper) if not censored[p.visit]]
-
-
-def _heap(bound: BoundModel, census: Census, upper: bool) -> str:
-    if not (piles := _heaps(bound, census, upper)):
+    piles = [p for p in tails.heaps(census[TAILS], census["seen"], upper) if not censored[p.visit]]
+    if not piles:
         return ""
-    model, side = bound.model, "upper" if upper else "lower"
     found = (
         f"{pile.people:,.0f} of {census['seen'][pile.visit]:,.0f} are {pile.value:.6g}"
         f"{_at(bound, pile)}"
@@ -118,19 +113,3 @@ def _at(bound: BoundModel, pile: tails.Pile) -> str:
         noun = panel.visit_column if panel.scheduled else "occasion"
         words += f" at {noun} {panel.visits[pile.visit]}"
     return words
-
-
-def _refuse_heap_at_minus_one(bound: BoundModel, census: Census) -> None:
-    """Next to a scale that starts at 0, only a heap tells the code -1 from a value."""
-    outcome, table = bound.model.outcome, census[TAILS]
-    name = outcome.variable.variables[0]
-    if name in bound.model.real_values or not outcome.variable.is_variable:
-        return
-    only_negative = np.unique(table[table[:, 2] < 0, 2]).tolist() == [-1]
-    if not (only_negative and table[:, 2].max() > 3):
-        return
-    if any(pile.value == -1 for pile in _heaps(bound, census, upper=False)):
-        raise SelectlikError(
-            f"Column {name!r} has a heap at -1 and no other negative value, so that looks like a "
-            f"code for missing. {remedy(name)}"
-        )
