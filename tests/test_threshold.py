@@ -95,6 +95,17 @@ def test_what_the_unselected_hold_does_not_matter():
     [
         (INDICATED, FRAME.assign(s=np.arange(800) > 0), "is missing for row .*selected"),
         (INDICATED, FRAME[CHOSEN], "must take two values"),
+        (INDICATED, FRAME.assign(s=np.arange(800) % 3), "s has 3 levels, but for Heckman"),
+        (
+            sl.SelectionModel(sl.Gaussian("y ~ x"), sl.Heckman("C(s) ~ z")),
+            FRAME.assign(s=np.arange(800) % 3),
+            "has 3 levels, but for Heckman",
+        ),
+        (
+            sl.SelectionModel(sl.Gaussian("y ~ x"), sl.Assignment("s ~ z", treated="b")),
+            FRAME.assign(s=np.resize(["a", "b", "c"], 800)),
+            "s has 3 levels, but for Assignment.*'a', 'b', 'c'",
+        ),
         (HECKMAN, FRAME.fillna(0), "rows for the unselected"),
         (INDICATED, FRAME.assign(s=np.where(CHOSEN, "in", "out")), "selected='in'"),
         (INDICATED, FRAME.assign(s=FRAME["s"].mask(FRAME.index == 7)), "missing for row 7"),
@@ -102,7 +113,7 @@ def test_what_the_unselected_hold_does_not_matter():
         (HECKMAN, FRAME.assign(z=2 * X), "response:z is aliased"),
         (HECKMAN, FRAME.assign(x=np.where(CHOSEN, np.where(X > 0, "a", "b"), "c")), r"x\[T.c\]"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_bad_data_are_named(model, frame, message):
     with pytest.raises(sl.SelectlikError, match=message):

@@ -8,7 +8,7 @@ import pandas as pd
 from selectlik.data.covariates import read_column
 from selectlik.data.expressions import Expression
 from selectlik.data.formulas import Encoder, learn
-from selectlik.data.outcome_values import Coarse, OutcomeValues, require_counts
+from selectlik.data.outcome_values import Coarse, OutcomeValues, offending, require_counts
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, is_number
 
@@ -131,7 +131,7 @@ class Scale:
         if not np.isfinite(values).all():
             raise SelectlikError(
                 f"The outcome {self.outcome.text} is not a finite number for "
-                f"{panel.locate(~np.isfinite(values))}. Correct it, or leave it empty."
+                f"{offending(panel, self.outcome, ~np.isfinite(values))}"
             )
         possible = np.where(cells, possible, np.arange(len(lower))[:, None, None] == 0)
         lower = np.where(cells & possible, lower, -np.inf)

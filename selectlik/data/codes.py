@@ -25,9 +25,10 @@ MISSING_WORDS = (
 _REPEATED_DIGITS = [
     int(first * length + last)
     for length in range(1, 9)
-    for first, last in ("99", "98", "97", "96", "95", "88", "77", "66")
+    for first, last in ("99", "98", "97", "96", "88", "77")
 ]
 _LONG = np.array([*_REPEATED_DIGITS, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99])
+_NINES = 10 ** np.arange(2, 10) - 1
 #: These are codes only past a short scale, such as 1 to 5.
 _DIGITS = np.array([7, 8, 9])
 _USUAL = np.concatenate([_LONG, -_LONG, -np.arange(1, 10), _DIGITS])
@@ -35,6 +36,8 @@ _USUAL = np.concatenate([_LONG, -_LONG, -np.arange(1, 10), _DIGITS])
 _CERTAIN, _POSSIBLE = 5e-4, 5e-3
 #: How many of the outermost values show how fast a tail falls.
 _TAIL = 10
+#: So many values show a column's range.
+_ENOUGH = 30
 #: One of a covariate's few levels that is commoner than this may be by design, as a dose of 8 is.
 _RARE = 0.1
 
@@ -55,6 +58,12 @@ def is_usual_code(values: np.ndarray) -> np.ndarray:
     return np.isin(values.clip(-1e30, 1e30).astype("f4"), _USUAL.astype("f4"))
 
 
+def is_code_label(labels: pd.Index) -> np.ndarray:
+    """For a factor's levels, whether each is a word or a number that may stand for missing."""
+    numbers = pd.to_numeric(labels.astype(object), errors="coerce").to_numpy(float)
+    return labels.isin(MISSING_WORDS) | is_usual_code(numbers)
+
+
 def find_codes(values: np.ndarray, kind: str = "outcome") -> Codes:
     """`kind` is "outcome", "categories" or "covariate". `values` are NaN where missing."""
     ends = np.array([end.reduce(values, None, initial=np.nan) for end in (np.fmin, np.fmax)])
@@ -73,22 +82,29 @@ def _at_one_end(distinct: np.ndarray, counts: np.ndarray, sign: int, kind: str) 
     possible: tuple = ()
     for split in range(first, len(distinct)):
         codes, rest = distinct[split:], distinct[:split]
+        gap, spacing, reach = sign * (codes[0] - rest[-1]), *np.abs(rest[-1] - rest[[-2, 0]])
         digit, common = codes[0] in _DIGITS, counts[split:].sum() > _RARE * counts.sum()
         designed = kind == "covariate" and common and split <= _TAIL and -10 < codes[0] < 99
-        if digit and (sign < 0 or rest[-1] - rest[-2] > 1 or designed):
+        if designed and (digit or gap <= 1.5 * spacing):
+            continue
+        if digit and not (sign > 0 and spacing <= 1 < gap):
             continue
         chance = _chance_if_real(sign * distinct, counts, split)
-        if kind == "categories" and _past_the_levels(sign * rest, sign * codes[0]):
+        # Codebooks use these most, so for them a wide gap is evidence enough.
+        only_negatives, nines = codes[0] < 0 <= rest[-1] and sign < 0, abs(codes[0]) in _NINES
+        wide = counts[:split].sum() >= _ENOUGH and gap > reach / 2
+        if (
+            (kind == "categories" and _past_the_levels(sign * rest, sign * codes[0]))
+            or (only_negatives and ((wide and gap > 1.5 * spacing) or codes[0] < -10))
+            or (nines and wide and gap > 2 * reach)
+        ):
             chance = 0.0
-        if sign < 0 <= rest[-1] and codes[0] < -10:
-            chance = 0.0  # Such as -99, where nothing else is negative.
-        if sign < 0 and codes.tolist() == [-1] and rest[-1] >= 0 and rest[0] > 3:
+        elif only_negatives and codes.tolist() == [-1] and rest[0] > 3:
             # Next to a scale that starts at 0, only a heap tells the code from a value.
             chance = min(chance, heap_p_value(counts[::-1]))
         if chance < _CERTAIN and not designed and not (digit and kind == "covariate"):
             return Codes((*codes, *_other_negatives(codes, rest)), possible)
-        remote = abs(codes[0]) > 10 and abs(codes[0] - rest[-1]) > abs(rest[-1] - rest[0]) / 2
-        if chance < _POSSIBLE * (10 if remote else 1) and not possible:
+        if chance < _POSSIBLE * (10 if nines and gap > reach / 2 else 1) and not possible:
             possible = tuple(codes)
     return Codes((), possible)
 
@@ -110,7 +126,7 @@ def _chance_if_real(distinct: np.ndarray, counts: np.ndarray, split: int) -> flo
     """That real values leave the gap before `distinct[split]`, and then land on codes."""
     near, code = distinct[:split][::-1][: _TAIL + 1], distinct[split]
     gap, spacings = code - near[0], -np.diff(near)
-    step, span = min(spacings.min(), gap), near[0] - near[-1]
+    step, span = min(spacings.min(), gap), len(spacings) * np.median(spacings)
     # The code and the value before it are both rounded, so one step between them is no gap.
     chance = _chance_of_gap(distinct, counts, split, step) if gap > 1.5 * step else 1.0
     if len(spacings) > 1 and np.allclose(spacings[:3], step):
@@ -172,7 +188,13 @@ def undeclared(panel: Panel, name: str, codes: Iterable, cells: np.ndarray) -> U
 
 
 def in_words(codes: Iterable) -> str:
-    return listing((repr(c) if isinstance(c, str) else f"{c:.9g}" for c in codes), limit=12)
+    return listing(map(_as_typed, codes), limit=12)
+
+
+def _as_typed(code: str | float) -> str:
+    if isinstance(code, str):
+        return repr(code)
+    return f"{code:.6g}" if code % 1 else str(int(code))
 
 
 def remedy(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from selectlik.data.codes import find_codes, is_usual_code, undeclared
+from selectlik.data.codes import find_codes, is_code_label, is_usual_code, undeclared
 from selectlik.data.panel import Panel, without_blanks
 from selectlik.errors import SelectlikError, unknown
 
@@ -108,7 +108,9 @@ class Covariates:
     columns: dict[str, Column] = field(default_factory=dict)
     #: The columns in which nothing is a code for missing.
     real_values: tuple[str, ...] = ()
-    #: By column, those that a needed cell holds. Copies with further columns add to the same dict.
+    #: The columns whose numbers only name levels, as 999 may name the pooled sites.
+    factors: tuple[str, ...] = ()
+    #: By column, the possible codes that needed cells hold. Copies add to the same dict.
     possible_codes: dict[str, set] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Column:
@@ -137,14 +139,14 @@ class Covariates:
             frequencies=None,
         )
         columns = {name: each.select(members) for name, each in self.columns.items()}
-        return Covariates(own, self.seen.take(members, 1), columns, self.real_values)
+        return Covariates(own, self.seen.take(members, 1), columns, self.real_values, self.factors)
 
     def require(self, name: str, needed: np.ndarray) -> Column:
         """The column, checked to be known in every needed cell."""
         column = self[name]
         if column.fillers is not None and (cells := ~np.isnan(column.fillers) & needed).any():
             codes = np.unique(np.broadcast_to(column.fillers, cells.shape)[cells])
-            raise undeclared(self.panel, name, codes, cells)
+            raise undeclared(self.panel, name, column.decode(codes).tolist(), cells)
         for code in column.possible_codes:
             if ((column.values == code) & needed).any():
                 self.possible_codes.setdefault(name, set()).add(code)
@@ -163,6 +165,11 @@ class Covariates:
     def factor(self, name: str, needed: np.ndarray) -> tuple[list, np.ndarray]:
         """The levels of a column that sorts cells into groups, and each cell's group."""
         column = self.require(name, needed)
+        if min(column.values.shape) > 1:
+            # Cells that are not needed cannot make a participant's group vary.
+            needed = np.broadcast_to(needed, column.values.shape)
+            grid = np.where(needed | ~needed.any(0), column.values, np.nan)
+            column = replace(column, values=_collapsed(grid, scheduled=False))
         used = needed.any(tuple(np.flatnonzero(np.array(column.values.shape) == 1)), keepdims=True)
         values = np.sort(pd.unique(column.values[used]))
         groups = np.searchsorted(values, column.values).clip(max=len(values) - 1)
@@ -184,18 +191,21 @@ class Covariates:
             blank = _if_any(self.seen & np.isnan(grid))
             values = _collapsed(grid, panel.scheduled)
         column = replace(column, values=values, blank=blank)
-        if column.levels is not None or name in (panel.id_column, *self.real_values):
+        if name in (panel.id_column, *self.real_values):
             return column
-        return self._without_codes(column)
+        return self._without_codes(column, name in self.factors)
 
-    def _without_codes(self, column: Column) -> Column:
+    def _without_codes(self, column: Column, is_factor: bool) -> Column:
         """A filler is no value, so it does not make a baseline covariate vary in time."""
         values, scheduled = column.values, self.panel.scheduled
         if len(values) > values.shape[1] == 1:
             return column  # What everybody at a visit shares is part of the design.
-        certain, possible = find_codes(values, "covariate")
+        certain, possible = find_codes(values, "covariate") if column.levels is None else ((), ())
+        if is_factor:
+            shown = [code for code in certain if ((values == code) & self.seen).any()]
+            certain, possible = tuple(c for c in certain if c not in shown), (*possible, *shown)
         if min(values.shape) > 1:
-            certain = (*certain, *_fillers_of_baseline(values, self.seen))
+            certain = (*certain, *_fillers_of_baseline(column, self.seen))
         if not certain:
             return replace(column, possible_codes=possible)
         coded = np.isin(values, certain)
@@ -221,11 +231,12 @@ def _collapsed(grid: np.ndarray, scheduled: bool) -> np.ndarray:
     return grid
 
 
-def _fillers_of_baseline(grid: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _fillers_of_baseline(column: Column, seen: np.ndarray) -> np.ndarray:
     """Codes that only missed visits hold, in a column that never changes while people are seen.
 
     A 0 is a value, as for a dose after stopping, unless the column is a measurement far from it.
     """
+    grid = column.values
     first = np.where(seen[:, :_FIRST_LOOK], grid[:, :_FIRST_LOOK], np.nan)
     if (first > np.fmin.reduce(first)).any():
         return np.zeros(0)
@@ -235,5 +246,7 @@ def _fillers_of_baseline(grid: np.ndarray, seen: np.ndarray) -> np.ndarray:
         return np.zeros(0)
     known = np.unique(baseline[~np.isnan(baseline)])
     others = np.setdiff1d(grid[np.abs(grid - baseline) > 0], known)
+    if column.levels is not None:
+        return others[is_code_label(column.levels[others.astype(int)])]
     far_from_zero = len(known) > _FEW_VALUES and known[0] > known[_FEW_VALUES] - known[0]
     return others[is_usual_code(others) | ((others == 0) & far_from_zero)]

@@ -24,19 +24,33 @@ def read_indicator(panel: Panel, indicator: Expression, option: str, yes: Hashab
         )
     if not indicator.is_variable:
         table = pd.DataFrame({"v0": column.decode(column.values[0])})
-        column = Column(learn(indicator, table, reduced=False)[1][-1:])
+        encoded = learn(indicator, table, reduced=False)[1]
+        if len(encoded) > 2:
+            raise _too_many(indicator, option, column.distinct().tolist())
+        column = Column(encoded[-1:])
     labels = pd.Index(list(column.distinct()))
     if labels.dtype == float and (labels % 1 == 0).all():
         labels = labels.astype(int)
-    if len(labels) != 2:
+    if len(labels) > 2:
+        raise _too_many(indicator, option, labels.tolist())
+    if len(labels) < 2:
         raise SelectlikError(
             f"{indicator.text} must take two values, for those who were {option} and those who "
-            f"were not, but it takes {listing(map(repr, labels.tolist()))}. The model needs rows "
-            "of both kinds. If the others left no row, use Truncated."
+            f"were not, but it takes only {listing(map(repr, labels.tolist()))}. The model "
+            "needs rows of both kinds. If the others left no row, use Truncated."
         )
     second = _is_second(labels.tolist(), indicator.text, option, yes)
     codes = (column.values == column.values.max()) == second
     return Column(codes * 1.0, labels if second else labels[::-1])
+
+
+def _too_many(indicator: Expression, option: str, labels: list) -> SelectlikError:
+    model = {"treated": "Assignment", "selected": "Heckman"}[option]
+    return SelectlikError(
+        f"{indicator.text} has {len(labels):,} levels, but for {model} it must take two values: "
+        f"{option} or not. Merge its levels, which are {listing(map(repr, labels))}, into two. If "
+        "one is a code for missing, fill it in or remove its rows."
+    )
 
 
 def _is_second(labels: list, name: str, option: str, yes: Hashable) -> bool:

@@ -166,6 +166,17 @@ def _read(panel: Panel, name: str, required: bool) -> tuple[Column, np.ndarray]:
     return column, seen & panel.due
 
 
+def offending(panel: Panel, outcome: Expression, cells: np.ndarray) -> str:
+    """The end of an error: where the cells are, what they hold, and the remedy."""
+    name, held = outcome.variables[0], ""
+    if name in panel.frame and len(values := panel.series(name)[panel.by_row(cells)].dropna()):
+        held = f", where it is {listing(str(v).removesuffix('.0') for v in values.unique())}"
+    return (
+        f"{panel.locate(cells)}{held}. Correct it or, if it is missing, leave it empty or declare "
+        "the code with missing=."
+    )
+
+
 def read_recorded(panel: Panel, name: str, required: bool) -> np.ndarray:
     """A numeric outcome before any transformation, with NaN where it was not seen."""
     column, seen = _read(panel, name, required)
@@ -194,7 +205,7 @@ def read_numbers(panel: Panel, outcome: Expression, required: bool) -> OutcomeVa
     if not np.isfinite(values).all():
         raise SelectlikError(
             f"The outcome {outcome.text} is not a finite number for "
-            f"{panel.locate(~np.isfinite(values))}. Correct it, or leave it empty if it is missing."
+            f"{offending(panel, outcome, ~np.isfinite(values))}"
         )
     return OutcomeValues(values, seen)
 
@@ -202,8 +213,7 @@ def read_numbers(panel: Panel, outcome: Expression, required: bool) -> OutcomeVa
 def require_counts(panel: Panel, outcome: Expression, values: np.ndarray) -> None:
     if (bad := ~_whole(values) | (values < 0)).any():
         raise SelectlikError(
-            f"The outcome {outcome.text} is not a count for {panel.locate(bad)}. Correct it, or "
-            "leave it empty if it is missing."
+            f"The outcome {outcome.text} is not a count for {offending(panel, outcome, bad)}"
         )
 
 
@@ -234,7 +244,7 @@ def read_levels(
         raise SelectlikError(
             f"The outcome {outcome.text} must be one of "
             f"{listing(map(repr, levels.labels.tolist()))}, and is not for "
-            f"{panel.locate(places < 0)}. Leave it empty if it is missing."
+            f"{offending(panel, outcome, places < 0)}"
         )
     return OutcomeValues(levels.numbers[places] * seen, seen, discrete=True, levels=levels)
 

@@ -53,7 +53,7 @@ def added(entries: Iterable[tuple[str, np.ndarray]]) -> Census:
 
 def _for_checks(bound: BoundModel) -> Census:
     model, panel, outcomes, outcome = bound.model, bound.panel, bound.outcomes, bound.outcome
-    codes = {model.outcome.variable.variables[0]: codes_in_outcome(model, panel, outcomes)}
+    codes = codes_in_outcome(model, panel, outcomes)
     found: Census = {
         f"{CODE}{name}": np.array(sorted(values))
         for name, values in (codes | bound.covariates.possible_codes).items()

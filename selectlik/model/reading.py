@@ -10,7 +10,7 @@ from selectlik.data.covariates import Column, Covariates
 from selectlik.data.outcome_values import OutcomeValues, read_recorded
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, listing
-from selectlik.model.selection import SelectionModel
+from selectlik.model.selection import SelectionModel, factors_in
 from selectlik.responses import Assignment, Censored, Heckman, Interval, Truncated
 
 
@@ -44,19 +44,27 @@ def read_outcomes(model: SelectionModel, panel: Panel) -> Reading:
     return Reading(outcomes)
 
 
-def codes_in_outcome(model: SelectionModel, panel: Panel, outcomes: OutcomeValues) -> tuple:
-    """Values that may be codes for missing. One that certainly is raises an error."""
-    name, cells = model.outcome.variable.variables[0], None
-    declared = name in model.real_values or getattr(model.outcome, "levels", None) is not None
-    if declared or name not in panel.frame:
-        return ()
-    if isinstance(model.coarsening, Censored):
+def codes_in_outcome(
+    model: SelectionModel, panel: Panel, outcomes: OutcomeValues
+) -> dict[str, tuple]:
+    """By column, the values that may be codes for missing. One that certainly is is an error."""
+    if getattr(model.outcome, "levels", None) is not None:
+        return {}
+    names, cells, coarsening = [model.outcome.variable.variables[0]], None, model.coarsening
+    if isinstance(coarsening, Censored):
         # A value at its limit may well be 999. One far past it is not known to be censored.
-        recorded, (lower, upper) = read_recorded(panel, name, True), model.coarsening.read(panel)
+        recorded, (lower, upper) = read_recorded(panel, names[0], True), coarsening.read(panel)
         cells = (recorded != lower) & (recorded != upper)
-    elif isinstance(model.coarsening, Interval) or isinstance(model.mechanism, Heckman):
+    elif isinstance(coarsening, Interval):
+        names += [name for name in (coarsening.lower, coarsening.upper) if isinstance(name, str)]
         cells = outcomes.exact
-    return outcome_codes(panel, name, cells, outcomes.levels is not None)
+    elif isinstance(model.mechanism, Heckman):
+        cells = outcomes.exact
+    return {
+        name: outcome_codes(panel, name, cells, outcomes.levels is not None)
+        for name in names
+        if name in panel.frame and name not in model.real_values
+    }
 
 
 def recorded_cells(model: SelectionModel, panel: Panel) -> np.ndarray:
@@ -74,7 +82,7 @@ def read_covariates(
     model: SelectionModel, panel: Panel, seen: np.ndarray, treatment: Column | None = None
 ) -> Covariates:
     """Under `Assignment` the treatment is a factor whose second level is the treated."""
-    covariates = Covariates(panel, seen, real_values=tuple(model.real_values))
+    covariates = Covariates(panel, seen, {}, tuple(model.real_values), factors_in(model))
     mechanism = model.mechanism
     if not isinstance(mechanism, Assignment):
         return covariates

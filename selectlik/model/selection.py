@@ -13,6 +13,8 @@ from selectlik.outcomes.protocols import Outcome
 from selectlik.responses import Assignment, CustomResponse, Ignorable, Nonresponse, Truncated
 from selectlik.responses.coarsening import Coarsening
 
+_FACTOR = re.compile(r"(?<![\w.])C\(\s*`?([^`,()]+?)`?\s*[,)]")
+
 
 @dataclass(frozen=True)
 class SelectionModel:
@@ -114,6 +116,13 @@ def columns_named(columns: Iterable[Any], *descriptions: Any) -> list[Any]:
             else any(type(each) is type(name) and each == name for each in values)
         )
     ]
+
+
+def factors_in(model: SelectionModel) -> tuple[str, ...]:
+    """The columns that the model mentions only as C(name), whose numbers are mere labels."""
+    text = "\n".join(value for value in _values_in(model) if isinstance(value, str))
+    names = {match[1] for match in _FACTOR.finditer(text)}
+    return tuple(names.difference(columns_named(names, _FACTOR.sub(" ", text))))
 
 
 def _values_in(description: Any) -> Iterator[Any]:
