@@ -31,6 +31,7 @@ def bound(outcome, y, response=None, **columns):
     [
         (MEAN, None, [*SCORE, -1], "-1"),
         (MEAN, None, [*SCORE, -1, -8, -8, -9, 99], "-9, -8, -1, 99"),
+        (MEAN, None, [*LIKERT, -1], "-1"),
         (MEAN, None, [*LIKERT, 8, 8, *[9] * 6], "8, 9"),
         (MEAN, None, [*LIKERT - 1, -1, -1, *[-8] * 5], "-8, -1"),
         (MEAN, None, [*FROM_ZERO, *[-1] * 12], "-1"),

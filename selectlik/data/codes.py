@@ -93,15 +93,18 @@ def _at_one_end(distinct: np.ndarray, counts: np.ndarray, sign: int, kind: str) 
         # Codebooks use these most, so for them a wide gap is evidence enough.
         only_negatives, nines = codes[0] < 0 <= rest[-1] and sign < 0, abs(codes[0]) in _NINES
         wide = counts[:split].sum() >= _ENOUGH and gap > reach / 2
+        abrupt = counts[split - 1] >= _TAIL
         if (
             (kind == "categories" and _past_the_levels(sign * rest, sign * codes[0]))
-            or (only_negatives and ((wide and gap > 1.5 * spacing) or codes[0] < -10))
+            or (only_negatives and (codes[0] < -10 or ((wide or abrupt) and gap > 1.5 * spacing)))
             or (nines and wide and gap > 2 * reach)
         ):
             chance = 0.0
         elif only_negatives and codes.tolist() == [-1] and rest[0] > 3:
             # Next to a scale that starts at 0, only a heap tells the code from a value.
             chance = min(chance, heap_p_value(counts[::-1]))
+        if only_negatives and gap > 4:
+            chance /= 10  # Few real columns have a lone negative value at all.
         if chance < _CERTAIN and not designed and not (digit and kind == "covariate"):
             return Codes((*codes, *_other_negatives(codes, rest)), possible)
         if chance < _POSSIBLE * (10 if nines and gap > reach / 2 else 1) and not possible:
