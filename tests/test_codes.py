@@ -40,6 +40,7 @@ def bound(outcome, y, response=None, **columns):
         (MEAN, None, np.float32([*SCORE, 99.9]), "99.9"),
         (MEAN, sl.Rounded(1), [*LIKERT, 99], "99"),
         (MEAN, sl.Censored(lower=20), [*SCORE.clip(20), -999], "-999"),
+        (MEAN, sl.Censored(lower=20), [*SCORE.clip(20), -9], "-9"),
         (sl.Gaussian("log(y) ~ 1"), None, [*SCORE, 9999], "9999"),
         (sl.Gaussian("log(y) ~ 1"), None, [*SCORE, -9], "-9"),
         (sl.Poisson("y ~ 1"), None, [*LIKERT, 999], "999"),
@@ -112,6 +113,14 @@ def test_a_covariate_with_a_code_is_refused_unless_its_numbers_are_labels():
 @pytest.mark.parametrize("levels", [[0, 1, 2, 8], [-1, 1], [-7, 0, 7, 14], [0, 25, 50, 100]])
 def test_the_levels_of_a_design_are_not_codes(levels):
     assert bound(sl.Gaussian("y ~ x"), SCORE, x=np.resize(levels, 150)).problems == {}
+
+
+def test_a_simulation_warns_of_a_possible_code_in_its_covariates():
+    frame = pd.DataFrame({"site": [*LIKERT, 999]})
+    model = sl.SelectionModel(sl.Gaussian("y ~ 0 + C(site)"), sl.Ignorable())
+    params = {f"outcome:C(site)[{site}]": 0 for site in frame["site"]} | {"outcome:sigma": 1}
+    with pytest.warns(sl.SelectlikWarning, match="possible_code: Column 'site' holds 999"):
+        sl.simulate(model, frame, params)
 
 
 def test_values_that_are_declared_real_are_used():

@@ -42,6 +42,13 @@ def test_a_heap_at_one_visit_is_named_unless_it_is_censored(decimals, sign, code
     assert list(problems(frame, response=[sl.Censored(**{side: 40 - 9 * sign})])) == [code]
 
 
+def test_rounding_that_is_modelled_hides_no_floor_and_makes_none():
+    rounded = [sl.Rounded(1)]
+    assert list(problems(FRAME.assign(y=FRAME["y"].clip(0).round()), response=rounded)) == ["floor"]
+    skewed = FRAME.assign(y=np.exp(FRAME["y"] / 5 - 1).round())
+    assert problems(skewed, "log(y) ~ 1", rounded) == {}
+
+
 def test_a_model_for_counts_has_no_floor():
     frame = FRAME.assign(y=FRAME["y"].clip(0).round())
     assert problems(frame, sl.NegativeBinomial("y ~ 1", random="~ 1")) == {}

@@ -201,10 +201,13 @@ class Covariates:
         if len(values) > values.shape[1] == 1:
             return column  # What everybody at a visit shares is part of the design.
         certain, possible = find_codes(values, "covariate") if column.levels is None else ((), ())
+        varies = min(values.shape) > 1
         if is_factor:
-            shown = [code for code in certain if ((values == code) & self.seen).any()]
-            certain, possible = tuple(c for c in certain if c not in shown), (*possible, *shown)
-        if min(values.shape) > 1:
+            # It is a level like any other, unless only missed visits have it.
+            hidden = varies and self.seen.any()
+            levels = [c for c in certain if not hidden or ((values == c) & self.seen).any()]
+            certain, possible = tuple(c for c in certain if c not in levels), (*possible, *levels)
+        if varies:
             certain = (*certain, *_fillers_of_baseline(column, self.seen))
         if not certain:
             return replace(column, possible_codes=possible)
@@ -234,7 +237,8 @@ def _collapsed(grid: np.ndarray, scheduled: bool) -> np.ndarray:
 def _fillers_of_baseline(column: Column, seen: np.ndarray) -> np.ndarray:
     """Codes that only missed visits hold, in a column that never changes while people are seen.
 
-    A 0 is a value, as for a dose after stopping, unless the column is a measurement far from it.
+    A 0 is a value, as for a dose after stopping, unless the column is a measurement that is
+    far from it or has both signs.
     """
     grid = column.values
     first = np.where(seen[:, :_FIRST_LOOK], grid[:, :_FIRST_LOOK], np.nan)
@@ -248,5 +252,5 @@ def _fillers_of_baseline(column: Column, seen: np.ndarray) -> np.ndarray:
     others = np.setdiff1d(grid[np.abs(grid - baseline) > 0], known)
     if column.levels is not None:
         return others[is_code_label(column.levels[others.astype(int)])]
-    far_from_zero = len(known) > _FEW_VALUES and known[0] > known[_FEW_VALUES] - known[0]
-    return others[is_usual_code(others) | ((others == 0) & far_from_zero)]
+    measured = len(known) > _FEW_VALUES and not 0 <= known[0] <= known[_FEW_VALUES] - known[0]
+    return others[is_usual_code(others) | ((others == 0) & measured)]

@@ -77,15 +77,18 @@ def _by_visit(table: np.ndarray) -> list[np.ndarray]:
     return _by_visit_and_group(merged(table * [1, 0, 1, 1]))
 
 
-def heaps(table: np.ndarray, seen: np.ndarray, upper: bool) -> Iterator[Pile]:
-    """The visits with a heap at that end. `seen` is the number of people at each visit."""
+def heaps(table: np.ndarray, seen: np.ndarray, upper: bool, fewest: int = 2) -> Iterator[Pile]:
+    """The visits with a heap at that end, and with at least the `fewest` distinct values.
+
+    `seen` is the number of people at each visit.
+    """
     visits = _by_visit(table)
     if len(np.unique(table[:, 2])) <= 2:
         return  # An outcome with two values is all ends.
     for rows in visits:
         rows = rows[::-1] if upper else rows
         visit, _, value, people = rows[0]
-        material = len(rows) > 1 and people >= _LEAST_SHARE * seen[int(visit)]
+        material = len(rows) >= fewest and people >= _LEAST_SHARE * seen[int(visit)]
         if material and heap_p_value(rows[:, 3]) < _LEVEL / (2 * len(visits)):
             yield Pile(int(visit), None, value, people)
 

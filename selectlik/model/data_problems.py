@@ -1,7 +1,7 @@
 """Doubts about the data, which every result on them reports among its problems."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +15,7 @@ from selectlik.model.census import CODE, FRACTIONAL, TAILS, Census
 from selectlik.model.selection import columns_named
 from selectlik.outcomes import Gaussian
 from selectlik.outcomes.bound_gaussian import BoundGaussian
+from selectlik.responses import Rounded
 
 if TYPE_CHECKING:
     from selectlik.model.binding import BoundModel
@@ -26,7 +27,9 @@ READING = "selectlik_problems"
 def data_problems(bound: BoundModel, census: Census) -> dict[str, str]:
     """For each code, the cause and the remedy. `census` is the whole cohort's."""
     doubts = {
-        "possible_code": " ".join(_possible_codes(census)),
+        "possible_code": possible_codes(
+            {key.removeprefix(CODE): census[key] for key in census if key.startswith(CODE)}
+        ),
         "fractional_weights": not_whole(bound.panel.frequency_column, census[FRACTIONAL][1])
         if FRACTIONAL in census and census[FRACTIONAL][0]
         else "",
@@ -52,22 +55,26 @@ def _from_reading(bound: BoundModel) -> Iterator[tuple[str, str]]:
             yield code, sentence
 
 
-def _possible_codes(census: Census) -> Iterator[str]:
-    for key in sorted(key for key in census if key.startswith(CODE)):
-        name = key.removeprefix(CODE)
-        yield (
-            f"Column {name!r} holds {in_words(census[key])}, which may be a code for missing, and "
-            f"is used as a value. {remedy(name)}"
-        )
+def possible_codes(by_column: Mapping[str, Iterable]) -> str:
+    return " ".join(
+        f"Column {name!r} holds {in_words(sorted(by_column[name]))}, which may be a code for "
+        f"missing, and is used as a value. {remedy(name)}"
+        for name in sorted(by_column)
+    )
 
 
 def _heap(bound: BoundModel, census: Census, upper: bool) -> str:
     model, side = bound.model, "upper" if upper else "lower"
     if not isinstance(model.outcome, Gaussian) or getattr(model.truncation, side, None) is not None:
         return ""
+    rounded = isinstance(model.coarsening, Rounded)
+    if rounded and not model.outcome.variable.is_variable:
+        return ""  # The rounding intervals then differ in width, and the widest is at an end.
+    # Under coarse rounding, the commonest of a few values may well be at an end.
+    heaps = tails.heaps(census[TAILS], census["seen"], upper, 5 if rounded else 2)
     # Next to censored values the density may well be at its highest.
     censored = census.get("right-censored" if upper else "left-censored", 0 * census["seen"])
-    piles = [p for p in tails.heaps(census[TAILS], census["seen"], upper) if not censored[p.visit]]
+    piles = [pile for pile in heaps if not censored[pile.visit]]
     if not piles:
         return ""
     found = (

@@ -52,9 +52,12 @@ def codes_in_outcome(
         return {}
     names, cells, coarsening = [model.outcome.variable.variables[0]], None, model.coarsening
     if isinstance(coarsening, Censored):
-        # A value at its limit may well be 999. One far past it is not known to be censored.
         recorded, (lower, upper) = read_recorded(panel, names[0], True), coarsening.read(panel)
+        # A value at its limit may well be 999. A -9 past it may mark a censored value, unless
+        # those are recorded as the limit.
         cells = (recorded != lower) & (recorded != upper)
+        if np.count_nonzero(~cells & outcomes.seen) < 2:
+            cells &= outcomes.exact | (np.abs(recorded) > 10)
     elif isinstance(coarsening, Interval):
         names += [name for name in (coarsening.lower, coarsening.upper) if isinstance(name, str)]
         cells = outcomes.exact

@@ -15,6 +15,7 @@ from selectlik.data.outcome_values import to_recorded
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, SelectlikWarning, listing, require_seed, unknown
 from selectlik.model.binding import BoundModel, bind
+from selectlik.model.data_problems import possible_codes, warn_of
 from selectlik.model.generator import Draw, Generator
 from selectlik.model.parameters import Parameters
 from selectlik.model.reading import read_covariates, recorded_cells
@@ -82,6 +83,8 @@ def simulate(
     for name in named:
         if name not in taken:
             raise unknown("parameter", name, dict.fromkeys(taken))
+    if data is not None and (codes := generator.covariates.possible_codes):
+        warn_of({"possible_code": possible_codes(codes)}, stacklevel=3)
     return as_frame(generator, draw, complete)
 
 
