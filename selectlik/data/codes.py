@@ -82,7 +82,8 @@ def _at_one_end(distinct: np.ndarray, counts: np.ndarray, sign: int, kind: str) 
     possible: tuple = ()
     for split in range(first, len(distinct)):
         codes, rest = distinct[split:], distinct[:split]
-        gap, spacing, reach = sign * (codes[0] - rest[-1]), *np.abs(rest[-1] - rest[[-2, 0]])
+        gap, spacing = abs(codes[0] - rest[-1]), abs(rest[-1] - rest[-2])
+        reach = abs(rest[-1] - rest[0])
         digit, common = codes[0] in _DIGITS, counts[split:].sum() > _RARE * counts.sum()
         designed = kind == "covariate" and common and split <= _TAIL and -10 < codes[0] < 99
         if designed and (digit or gap <= 1.5 * spacing):
