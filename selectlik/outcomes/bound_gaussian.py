@@ -121,7 +121,7 @@ class BoundGaussian(BoundOutcome):
         """(1, the gap, then each random effect's loading; visit), added over the needed cells."""
         gaps, loadings = self.timing.gaps, self.timing.effects
         cells = self.needed * (1.0 if weights is None else weights)
-        grids = [1.0, 0.0 if gaps is None else gaps, *loadings]
+        grids = [1.0, 0.0 if gaps is None else gaps, *np.asarray(loadings)]
         return np.array([(grid * cells).sum(-1) for grid in grids])
 
     def typical_timing(self, sums: np.ndarray | None = None) -> Timing:
