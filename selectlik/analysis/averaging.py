@@ -16,6 +16,7 @@ from selectlik.data.design import Design
 from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError, listing
 from selectlik.inference.result import Fit
+from selectlik.inference.wald import Range
 from selectlik.model.binding import BoundModel
 from selectlik.model.cell_means import blank_records, cell_means, reported_levels
 from selectlik.model.totals import Totals
@@ -80,12 +81,15 @@ class Average:
             own += 2 * uncertainty.covariance(np.stack([gradient, self.drift]))[0, 1]
         return own + self.sampling_variance(panel)
 
-    def draws(self, panel: Panel) -> np.ndarray:
-        """With the covariates' sampling error added as a normal term."""
+    def draws(self, panel: Panel, limits: Range) -> np.ndarray:
+        """With the covariates' sampling error added as a normal term, on a scale without limits."""
         drift = np.zeros(1) if self.drift is None else self.drift - self.drift.mean()
         noise = np.random.default_rng(0).normal(size=len(self.variation))
         rest = max(self.sampling_variance(panel) - drift.var(), 0)
-        return self.variation + drift + np.sqrt(rest) * (noise - noise.mean())
+        errors = drift + np.sqrt(rest) * (noise - noise.mean())
+        slope = np.nan_to_num(limits.slope(self.variation.mean()), posinf=0)
+        inside = np.clip(self.variation, limits.lower, limits.upper)
+        return limits.shrink(limits.stretch(inside) + slope * errors)
 
 
 #: For each visit asked for, the average of each level's indicator, or of the outcome under None.
@@ -180,7 +184,9 @@ def _on_response_scale(
 
 
 def over_grid(fit: Source, settings: Mapping[str, Any], visits: list[int]) -> Averager:
-    """As emmeans does: numbers at their mean over the seen outcomes, factors' levels alike."""
+    """As emmeans does: numbers at their mean over the seen outcomes, and equal weights for the
+    levels of a factor or of a number with two values.
+    """
     if not isinstance(fit.bound.outcome, BoundGaussian):
         raise SelectlikError("average='emmeans' is for Gaussian and StudentT outcomes.")
     coding, covariates = fit.bound.outcome.coding, _with_settings(fit.bound.covariates, settings)
@@ -198,6 +204,7 @@ def over_grid(fit: Source, settings: Mapping[str, Any], visits: list[int]) -> Av
         column = covariates[name]
         values = np.broadcast_to(column.values, covariates.seen.shape)[covariates.seen]
         discrete = name in coding.factors or column.dtype is bool or column.levels is not None
+        discrete |= bool(((values == values.min()) | (values == values.max())).all())
         choices[name] = (
             np.unique(values) if discrete else np.average(values, weights=weights, keepdims=True)
         )

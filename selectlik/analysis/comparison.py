@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from selectlik.analysis.starting_point import at_random, prepare
+from selectlik.analysis.mar_reference import MarReference, require_dependence
+from selectlik.analysis.starting_point import Study
 from selectlik.analysis.targets import Target, Tracker
 from selectlik.errors import SelectlikError, SelectlikWarning
 from selectlik.inference import Fit
-from selectlik.inference.assembly import Method
 from selectlik.inference.hardware import run_as_asked
 from selectlik.inference.layout import WIDTH, Text, number_text
-from selectlik.inference.refits import Refitter, fixed_values
+from selectlik.inference.mar import current_dependence
+from selectlik.inference.refits import fixed_values
 from selectlik.model.binding import BoundModel
 from selectlik.model.selection import SelectionModel
 from selectlik.numerics.precision import in_float64
@@ -44,6 +45,8 @@ class Comparison:
     table: pd.DataFrame
     tests: pd.DataFrame
     fits: dict[str, Fit]
+    #: Why the MAR row is not the analysis that ignores the response, and what that gives.
+    note: str = ""
 
     def summary(self) -> str:
         lines = [
@@ -52,6 +55,7 @@ class Comparison:
             self.table.to_string(index=False, float_format=number_text, na_rep=""),
             "",
         ]
+        lines += [textwrap.fill(self.note, WIDTH), ""] * bool(self.note)
         for own in self.tests.itertuples():
             result = "no test."
             if np.isfinite(own.statistic):
@@ -81,7 +85,7 @@ def compare(
     `options` are the estimand and, with a model, the options of the fit, as for `sensitivity`.
     """
     if isinstance(model, Mapping):
-        fits, target = dict(model), Target.split(options)[0]
+        fits, target, note = dict(model), Target.split(options)[0], ""
         if (
             data is not None
             or len(fits) < 2
@@ -91,12 +95,24 @@ def compare(
                 "Compare a model on data, or a mapping of names to two or more fits."
             )
     else:
-        bound, tracker, fixed, rest = prepare(model, data, options)
-        bound.require_whole("The complete-case analysis")
-        fits, target = _three_ways(bound, fixed, rest.get("refinement", 0)), tracker.target
+        study = Study.of(model, data, options)
+        study.bound.require_whole("The complete-case analysis")
+        require_dependence(study.bound)
+        reference, target = MarReference.of(study), study.tracker.target
+        fits = _complete_cases(study) | {
+            "MAR": reference.fit,
+            "MNAR": study.refitter().afresh({}).fit,
+        }
+        note = reference.note
+        if primary := reference.primary():
+            row = study.tracker.columns(primary, level)
+            note += (
+                f" Ignoring the response gives {row['estimate']:.4g} ({row['conf_low']:.4g} to "
+                f"{row['conf_high']:.4g})."
+            )
     rows = []
     for name, fit in fits.items():
-        own = Tracker(target).columns(fit, level)[1]
+        own = Tracker(target).columns(fit, level)
         state = {
             "participants": fit.nobs,
             "llf": fit.llf,
@@ -113,29 +129,30 @@ def compare(
         for a, b in itertools.combinations(fits, 2)
     ]
     columns = ["first", "second", "statistic", "df", "p_value", "note"]
-    return Comparison(titles.pop(), pd.DataFrame(rows), pd.DataFrame(tests, columns=columns), fits)
+    return Comparison(
+        titles.pop(), pd.DataFrame(rows), pd.DataFrame(tests, columns=columns), fits, note
+    )
 
 
-def _three_ways(bound: BoundModel, fixed: dict[str, float], refinement: int) -> dict[str, Fit]:
-    if not bound.dependence:
-        raise SelectlikError(
-            "Nothing in this model depends on an unseen outcome, so there is no MNAR analysis to "
-            "compare. Put the outcome in the response, as in Dropout('~ lag(y) + y')."
-        )
-    refitter, fits = Refitter.of(bound, fixed, Method(), refinement), {}
-    complete = np.flatnonzero((bound.outcomes.seen | ~bound.panel.due).all(0))
-    if bound.model.treatment is None:
-        try:
-            if not len(complete):
-                raise SelectlikError("Nobody was seen at every visit.")
-            cases = bound.ignoring().select(complete)
-            held = {name: value for name, value in fixed.items() if name in cases.parameters.names}
-            fits["complete cases"] = Refitter.of(cases, held, Method(), refinement).afresh({}).fit
-        except SelectlikError as error:
-            warnings.warn(
-                f"The complete cases cannot be fitted. {error}", SelectlikWarning, stacklevel=4
-            )
-    return fits | {"MAR": at_random(refitter, fixed), "MNAR": refitter.afresh({}).fit}
+def _complete_cases(study: Study) -> dict[str, Fit]:
+    bound = study.bound
+    if bound.model.treatment is not None:
+        return {}
+    try:
+        if not len(complete := np.flatnonzero((bound.outcomes.seen | ~bound.panel.due).all(0))):
+            raise SelectlikError("Nobody was seen at every visit.")
+        cases = bound.ignoring().select(complete)
+        return {"complete cases": study.refitter(bound=cases).afresh({}).fit}
+    except SelectlikError as error:
+        message = f"The complete cases cannot be fitted. {error}"
+        warnings.warn(message, SelectlikWarning, stacklevel=4)
+        return {}
+
+
+def _departs_from_mar(fit: Fit) -> bool:
+    held = fixed_values(fit)
+    names = (fit.params.index[place] for place in current_dependence(fit.bound))
+    return any(held.get(name) != 0 for name in names)
 
 
 def _test(first: Fit, second: Fit) -> dict[str, Any]:
@@ -147,7 +164,7 @@ def _test(first: Fit, second: Fit) -> dict[str, Any]:
         return {
             "note": "The larger model is not at its highest maximum, or adds nothing identified."
         }
-    note = _CAVEAT if large.informative and not small.informative else ""
+    note = _CAVEAT if _departs_from_mar(large) and not _departs_from_mar(small) else ""
     if {"boundary", "not_identified"} & {*small.problems, *large.problems}:
         note = (
             f"A fit is at a boundary or barely identified, so the p-value is rough. {note}".strip()

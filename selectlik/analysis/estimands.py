@@ -11,19 +11,23 @@ import numpy as np
 import pandas as pd
 
 from selectlik.analysis.averaging import Average, over_cohort, over_grid
-from selectlik.analysis.sources import FEWEST_DRAWS, Source, require_source, spaced_draws
+from selectlik.analysis.sources import Source, affordable_draws, require_source
 from selectlik.engine.hosts import gather_arrays
 from selectlik.errors import SelectlikError, SelectlikWarning, as_tuple, listing, unknown
+from selectlik.inference.intervals import Quantities, interval_columns
 from selectlik.inference.posterior import Posterior, draw_columns
 from selectlik.inference.result import Fit
-from selectlik.inference.wald import wald_columns
+from selectlik.inference.wald import POSITIVE, UNBOUNDED, Estimates, Range
 from selectlik.model.binding import BoundModel
+from selectlik.model.cell_means import as_reported, blank_records
 from selectlik.model.likelihood import scores_of
 from selectlik.model.totals import Totals
 from selectlik.numerics.precision import in_float64
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 
 _AVERAGES = {"cohort": over_cohort, "emmeans": over_grid}
+#: A probability or rate this near its limit, at a boundary, has run to it.
+_AT_EDGE = 1e-4
 
 #: Each row's labels, such as its arm and visit, with its average.
 Rows = list[tuple[dict[str, Any], Average]]
@@ -47,8 +51,12 @@ def means(
         average: `"cohort"` averages over all participants' other covariates, and includes that
             sampling error. `"emmeans"` gives least-squares means.
         level: Of the confidence intervals.
+
+    Under `Assignment` there is a row for each treatment. With `until=`, the column `among` says
+    that the mean includes those whose follow-up had ended.
     """
-    return estimand_table(fit, mean_rows(fit, by, at, average, {}), level)
+    rows_of = functools.partial(mean_rows, by=by, at=at, average=average, prepared={})
+    return estimand_table(fit, rows_of, level, differences=False)
 
 
 def mean_rows(fit: Source, by: Any, at: Any, average: str, prepared: dict) -> Rows:
@@ -56,7 +64,7 @@ def mean_rows(fit: Source, by: Any, at: Any, average: str, prepared: dict) -> Ro
     names = () if by is None else as_tuple("by", by)
     settings = _settings(fit, at)
     levels = {name: _levels(fit, name, settings) for name in names}
-    return _over_pieces(fit, _rows, levels | settings, average, prepared)
+    return _over_pieces(fit, _rows, _by_treatment(fit, levels | settings), average, prepared)
 
 
 def contrast(
@@ -73,7 +81,10 @@ def contrast(
     The other arguments are those of `means`. To compare chosen values of a numeric column, list
     them in `at`.
     """
-    return estimand_table(fit, contrast_rows(fit, variable, at, reference, average, {}), level)
+    prepared: dict = {}
+    return estimand_table(
+        fit, lambda source: contrast_rows(source, variable, at, reference, average, prepared), level
+    )
 
 
 def contrast_rows(
@@ -88,7 +99,15 @@ def contrast_rows(
         raise SelectlikError(f"A contrast needs two levels of {variable!r}, and at= leaves one.")
     reference = levels[levels.index(reference)]
     differences = functools.partial(_differences, variable, levels, reference)
+    settings = settings if variable == fit.model.treatment else _by_treatment(fit, settings)
     return _over_pieces(fit, differences, settings, average, prepared)
+
+
+def _by_treatment(fit: Source, settings: dict[str, list]) -> dict[str, list]:
+    """Where people chose their treatment, only each potential outcome has a mean."""
+    if (name := fit.model.treatment) is None or name in settings:
+        return settings
+    return {name: _levels(fit, name, settings)} | settings
 
 
 def _differences(
@@ -119,7 +138,7 @@ def _over_pieces(
         return rows
     if average != "cohort" or bound.window or bound.model.conditions_on_appearing:
         bound.require_whole("This average")
-    source = fit if isinstance(fit, Fit) else _with_draws(fit, len(rows[0][1].variation))
+    source = fit if isinstance(fit, Fit) else _with_draws(fit)
 
     def of_piece(own: BoundModel) -> list[Average]:
         return [each for _, each in rows_of(replace(source, bound=own), settings, average, {})]
@@ -165,11 +184,12 @@ def _gradients(fit: Fit, averages: list[Average]) -> np.ndarray:
     return gradients
 
 
-def _with_draws(posterior: Posterior, count: int) -> Posterior:
-    """Few enough that every piece uses the same ones."""
+def _with_draws(posterior: Posterior) -> Posterior:
+    """Those that the whole cohort can afford, so that every piece uses the same ones."""
     if isinstance(posterior.bound.outcome, BoundGaussian):
         return posterior
-    return replace(posterior, thetas=spaced_draws(posterior, min(count, FEWEST_DRAWS))[None])
+    size = blank_records(posterior.bound, posterior.bound.outcome)[1]
+    return replace(posterior, thetas=affordable_draws(posterior, size)[None])
 
 
 def _settings(fit: Source, at: Mapping[str, Any] | None) -> dict[str, list]:
@@ -220,7 +240,8 @@ def _rows(fit: Source, settings: dict[str, list], average: str, prepared: dict) 
             raise SelectlikError(
                 f"There is no common schedule, so set {listing(varying)} with at=."
             )
-    rows = []
+    rows, until = [], fit.model.until
+    among = {} if until is None else {"among": f"everybody, including those past {until}"}
     for values in itertools.product(*settings.values()):
         setting = dict(zip(settings, values, strict=True))
         if (key := (id(fit.bound), tuple(setting.items()), tuple(visits))) not in prepared:
@@ -228,11 +249,16 @@ def _rows(fit: Source, settings: dict[str, list], average: str, prepared: dict) 
         averages = prepared[key][1](fit)
         for visit, by_level in zip(visits.values(), averages, strict=True):
             for label, own in by_level.items():
-                rows.append((setting | visit | ({} if label is None else {"level": label}), own))
+                level = {} if label is None else {"level": label}
+                rows.append((setting | visit | level | among, own))
     return rows
 
 
-def estimand_table(fit: Source, rows: Rows, level: float) -> pd.DataFrame:
+def estimand_table(
+    fit: Source, rows_of: Callable[[Source], Rows], level: float, differences: bool = True
+) -> pd.DataFrame:
+    """`rows_of` gives the same rows for any fit of the cohort."""
+    rows = rows_of(fit)
     if not fit.converged:
         kind = "a fit" if isinstance(fit, Fit) else "chains"
         warnings.warn(
@@ -240,25 +266,67 @@ def estimand_table(fit: Source, rows: Rows, level: float) -> pd.DataFrame:
         )
     table = pd.DataFrame([labels for labels, _ in rows])
     if not isinstance(fit, Fit):
-        return table.assign(
-            **draw_columns(np.array([own.draws(fit.bound.panel) for _, own in rows]), level)
-        )
-    columns = wald_estimates(fit, [own for _, own in rows], level)
+        limits = UNBOUNDED if differences else mean_range(fit.bound)
+        draws = np.array([average.draws(fit.bound.panel, limits) for _, average in rows])
+        return table.assign(**_within_range(fit, draw_columns(draws, level), differences))
+
+    def quantities(source: Fit) -> Estimates:
+        return estimates_of(source, rows if source is fit else rows_of(source), differences)
+
+    columns = average_columns(fit, quantities, level, differences)
     if (lost := np.isnan(columns["estimate"])).any():
-        named = listing(str(labels) for (labels, _), own in zip(rows, lost, strict=True) if own)
+        named = listing(str(labels) for (labels, _), gone in zip(rows, lost, strict=True) if gone)
         message = f"Not estimable from these data, and given as NaN: {named}."
         warnings.warn(message, SelectlikWarning, stacklevel=3)
     return table.assign(**columns)
 
 
-def wald_estimates(fit: Fit, averages: list[Average], level: float) -> dict[str, Any]:
-    gradients, uncertainty = _gradients(fit, averages), fit.uncertainty
-    estimate = np.where(
-        uncertainty.estimable(gradients), [own.estimate for own in averages], np.nan
+def average_columns(
+    fit: Fit, quantities: Quantities, level: float, differences: bool
+) -> dict[str, Any]:
+    return _within_range(fit, interval_columns(fit, quantities, level), differences)
+
+
+def _within_range(fit: Source, columns: dict[str, Any], differences: bool) -> dict[str, Any]:
+    """A difference of probabilities is between -1 and 1. A mean that is never 0 has no test."""
+    limits = mean_range(fit.bound)
+    if not differences:
+        return columns | {"p_value": np.where(limits.lower == 0, np.nan, columns["p_value"])}
+    width = limits.upper - limits.lower
+    return columns | {
+        end: np.clip(columns[end], -width, width) for end in ("conf_low", "conf_high")
+    }
+
+
+def mean_range(bound: BoundModel) -> Range:
+    """Of what `means` reports: a probability, a rate, a mean of levels, or any number."""
+    if not bound.outcomes.discrete:
+        return UNBOUNDED
+    if (levels := bound.outcomes.levels) is None:
+        return POSITIVE
+    values = as_reported(bound, levels.numbers)
+    return Range(float(values.min()), float(values.max()))
+
+
+def estimable_values(fit: Fit, averages: list[Average]) -> np.ndarray:
+    """NaN where the data cannot estimate one."""
+    estimable = fit.uncertainty.estimable(_gradients(fit, averages))
+    return np.where(estimable, [average.estimate for average in averages], np.nan)
+
+
+def estimates_of(fit: Fit, rows: Rows, differences: bool) -> Estimates:
+    averages, uncertainty = [average for _, average in rows], fit.uncertainty
+    gradients, limits = (
+        _gradients(fit, averages),
+        UNBOUNDED if differences else mean_range(fit.bound),
     )
-    variances = [own.variance(fit, each) for own, each in zip(averages, gradients, strict=True)]
+    estimate = estimable_values(fit, averages)
+    if "boundary" in fit.problems:
+        for edge in (limits.lower, limits.upper):
+            estimate[~gradients.any(1) & (np.abs(estimate - edge) < _AT_EDGE)] = edge
+    variances = [a.variance(fit, gradient) for a, gradient in zip(averages, gradients, strict=True)]
     df: Any = fit.df
     if uncertainty.variance_moves is not None:
-        added = np.array([own.sampling_variance(fit.bound.panel) for own in averages])
+        added = np.array([average.sampling_variance(fit.bound.panel) for average in averages])
         df = uncertainty.satterthwaite(gradients, added, max(fit.nobs - 1, 1))
-    return wald_columns(estimate, np.sqrt(variances), level, df)
+    return Estimates(estimate, np.sqrt(variances), df, limits)

@@ -113,6 +113,7 @@ def _bounds(
             rows.append(
                 named
                 | where
+                | {"method": "t"}
                 | {"lower": estimate[0], "upper": estimate[1], "conf_low": low, "conf_high": high}
             )
     return pd.DataFrame(rows)

@@ -1,6 +1,5 @@
 """How far a conclusion depends on what is assumed about the unseen outcomes."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,17 +10,19 @@ import pandas as pd
 from scipy import optimize
 
 from selectlik.analysis.extremes import bounds_for
-from selectlik.analysis.scales import ImpliedDifference, OddsRatio, default_values, unseen_slopes
+from selectlik.analysis.implied_delta import ImpliedDelta
+from selectlik.analysis.mar_reference import MarReference, unseen_slopes
+from selectlik.analysis.scales import OddsRatio, Scales
 from selectlik.analysis.sensitivity_result import Sensitivity
-from selectlik.analysis.starting_point import at_random, prepare
+from selectlik.analysis.starting_point import Study
 from selectlik.analysis.targets import Tracker
-from selectlik.errors import SelectlikError, SelectlikWarning, is_number, listing
-from selectlik.inference.assembly import Method
+from selectlik.errors import SelectlikError, is_number, listing
 from selectlik.inference.hardware import run_as_asked
+from selectlik.inference.mar import held_under_mar
 from selectlik.inference.progress import progress_bar
 from selectlik.inference.refits import Refit, Refitter
 from selectlik.inference.wald import require_level
-from selectlik.model.binding import BoundModel
+from selectlik.model.data_problems import warn_of
 from selectlik.model.selection import SelectionModel
 from selectlik.numerics.precision import in_float64
 from selectlik.responses.bound_events import BoundEvents
@@ -51,68 +52,80 @@ def sensitivity(
 
     Args:
         grid: Each parameter's values, or None for a range that suits the outcome's scale. By
-            default it has the slopes on the unseen outcome, or rho.
+            default it has the slopes on the unseen outcome, or rho. Any of those that it does not
+            list is held at 0.
         null: The value whose exclusion from the interval is the conclusion. It is 0 by default,
             except for a mean.
         options: The estimand, as `contrast=`, `at=`, `reference=`, `average=`, `parameter=`,
-            `effect=`, `estimand=` and `row=`; and `fixed=`, weights, design, device and checkpoint
-            as for `fit`.
+            `effect=`, `estimand=` and `row=`; and `fixed=`, `reml=`, `information=`, weights,
+            design, device and checkpoint as for `fit`.
     """
     require_level(level)
     if not (null is None or is_number(null)):
         raise SelectlikError(f"null= must be a number, not {null!r}.")
-    bound, tracker, fixed, rest = prepare(model, data, options)
-    axes = _axes(bound, grid, fixed)
-    if tracker.target.parameter in axes:
-        raise SelectlikError("The estimand is a parameter of the grid. Follow another one.")
-    first = {name: float(own[np.abs(own).argmin()]) for name, own in axes.items()}
-    refitter = Refitter.of(bound, fixed | first, Method(), rest.get("refinement", 0))
-    for name, own in axes.items():
-        for end in (own[0], own[-1]):
+    study = Study.of(model, data, options)
+    bound, tracker, grid = study.bound, study.tracker, _checked(study, grid)
+    # A slope that the grid does not list is at MAR, unless the user holds it elsewhere.
+    held = {name: 0.0 for name in held_under_mar(bound) if name not in grid} | study.fixed
+    if tracker.target.parameter in (*grid, *held):
+        raise SelectlikError("The estimand is a parameter that the grid holds. Follow another one.")
+    mar = (reference := MarReference.of(study)).fit
+    scales = Scales(bound, mar)
+    axes = _axes(grid, scales)
+    held |= (first := {name: float(axis[np.abs(axis).argmin()]) for name, axis in axes.items()})
+    alike = set(mar.fixed) == held.keys() and mar.bound.response is not None
+    refitter = reference.refitter.holding(held) if alike else study.refitter(held)
+    for name, axis in axes.items():
+        for end in (axis[0], axis[-1]):
             refitter.setup.holding({name: end})
-    mar = at_random(refitter, fixed)
     null = 0.0 if null is None and tracker.has_null(mar) else null
     arm = tracker.target.contrast or getattr(model.mechanism, "by", None)
-    difference = ImpliedDifference(refitter.setup.bound, mar, tracker.visit(mar), arm)
-    ratios = {name: ratio for name in axes if (ratio := OddsRatio.of(bound, name))}
+    difference = ImpliedDelta(refitter.setup.bound, mar, tracker.visit(mar), arm)
+    ratios = {name: ratio for name in axes if (ratio := scales.odds_ratio(name))}
     surveyor = _Surveyor(refitter, axes, tracker, level, ratios, difference)
-    title, reference = tracker.title(mar), tracker.columns(mar, level)[1]
+    at_random, primary = tracker.columns(mar, level), reference.primary()
 
-    with progress_bar("Refitting", rest.get("progress"), int(np.prod(surveyor.shape))) as bar:
+    with progress_bar("Refitting", study.progress, int(np.prod(surveyor.shape))) as bar:
         rows, crossings = surveyor.survey(null, bar.update)
     table = pd.DataFrame([rows[place] for place in np.ndindex(surveyor.shape)]).reindex(
-        columns=surveyor.columns(reference)
+        columns=surveyor.columns(at_random)
     )
-    problems = _problems(table, list(axes), crossings.count(None))
-    for code, sentence in problems.items():
-        warnings.warn(f"{code}: {sentence}", SelectlikWarning, stacklevel=3)
+    problems = _problems(table, list(axes), crossings.count(None)) | bound.problems
+    warn_of(problems, stacklevel=4)
     tipping = pd.DataFrame([each for each in crossings if each], columns=table.columns)
     return Sensitivity(
         table=table,
         tipping=tipping.sort_values(list(axes), ignore_index=True),
         parameters=tuple(axes),
-        estimand=title,
+        estimand=tracker.title(mar),
         null=null,
         level=level,
-        at_random=reference,
+        at_random=at_random,
         mar=mar,
         worst_case=bounds_for(bound, tracker, tracker.visit(mar), level),
         problems=problems,
         scales=_scales_text(ratios, difference),
-        held=fixed,
+        held={name: value for name, value in held.items() if name not in first},
+        primary=primary and tracker.columns(primary, level),
+        note=reference.note,
         estimated=tuple(bound.parameters.names[place] for place in refitter.setup.dependence),
     )
 
 
-def _scales_text(ratios: Mapping[str, OddsRatio], difference: ImpliedDifference) -> str:
+def _scales_text(ratios: Mapping[str, OddsRatio], difference: ImpliedDelta) -> str:
     steps, panel = dict.fromkeys(each.step for each in ratios.values()), difference.bound.panel
     where = f" at {panel.visit_column} {panel.visits[difference.visit]}" * bool(panel.visit_column)
     odds = f"An odds ratio is that of being missed, for {' or '.join(steps)}."
-    delta = f"A delta is how far the outcomes missed{where} lie above what MAR predicts for them."
+    delta = (
+        f"A delta is how far the outcomes missed{where} through the modelled mechanism lie above "
+        "what MAR predicts for them."
+    )
     return " ".join([odds] * bool(steps) + [delta] * bool(difference.names))
 
 
-def _axes(bound: BoundModel, grid: Any, fixed: Mapping[str, float]) -> dict[str, np.ndarray]:
+def _checked(study: Study, grid: Any) -> dict[str, np.ndarray | None]:
+    """Each parameter's values, or None where they are to be chosen."""
+    bound, fixed = study.bound, study.fixed
     if grid is None:
         grid = dict.fromkeys(name for name in unseen_slopes(bound) if name not in fixed)
         if not grid:
@@ -126,16 +139,32 @@ def _axes(bound: BoundModel, grid: Any, fixed: Mapping[str, float]) -> dict[str,
     bound.parameters.locate(dict.fromkeys(grid, 0))
     if both := [name for name in grid if name in fixed]:
         raise SelectlikError(f"{listing(both)} is both in the grid and in fixed=. Keep one.")
-    axes = {}
+    axes: dict[str, np.ndarray | None] = dict.fromkeys(grid)
     for name, given in grid.items():
-        given = default_values(bound, name, 10 if len(grid) == 1 else 5) if given is None else given
+        if given is None:
+            continue
         values = list(given) if pd.api.types.is_list_like(given) else [given]
-        if not (values and all(is_number(each) and np.isfinite(each) for each in values)):
+        if not (values and all(is_number(value) and np.isfinite(value) for value in values)):
             raise SelectlikError(f"The grid's values for {name} must be finite numbers.")
         axes[name] = np.unique(np.array(values, float))
-    if (count := np.prod([float(len(own)) for own in axes.values()])) > MOST_POINTS:
-        raise SelectlikError(f"The grid has {count:,.0f} points and the limit is {MOST_POINTS:,}.")
+    _check_size(axes)
     return axes
+
+
+def _axes(grid: Mapping[str, np.ndarray | None], scales: Scales) -> dict[str, np.ndarray]:
+    steps = 10 if len(grid) == 1 else 5
+    axes = {
+        name: scales.default_values(name, steps) if values is None else values
+        for name, values in grid.items()
+    }
+    _check_size(axes)
+    return axes
+
+
+def _check_size(axes: Mapping[str, np.ndarray | None]) -> None:
+    count = np.prod([float(len(axis)) for axis in axes.values() if axis is not None])
+    if count > MOST_POINTS:
+        raise SelectlikError(f"The grid has {count:,.0f} points and the limit is {MOST_POINTS:,}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +174,7 @@ class _Surveyor:
     tracker: Tracker
     level: float
     ratios: dict[str, OddsRatio]
-    difference: ImpliedDifference
+    difference: ImpliedDelta
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -177,12 +206,17 @@ class _Surveyor:
         outcomes that are hardly ever unseen.
         """
         setup = self.refitter.setup
-        response, split = setup.bound.response, setup.bound.split
+        response = setup.bound.response
         if not (setup.dependence and isinstance(response, BoundEvents)):
             return bool(setup.dependence)
         earlier = (cells for own in response.regressions for k, cells in own.unseen.items() if k)
         share = max((cells.any(0).mean() for cells in earlier), default=0)
-        return share > _RARE or any(response.uses_present[k - split] for k in setup.dependence)
+        return share > _RARE
+
+    @cached_property
+    def _of_every_point(self) -> set[str]:
+        """Problems that the result states once, or that only the MAR fit can have."""
+        return {"design_ignored", *self.refitter.setup.bound.problems}
 
     def _solve(self, values: dict[str, float], neighbour: Refit | None) -> Refit:
         if neighbour is None:
@@ -196,12 +230,14 @@ class _Surveyor:
         row: dict[str, Any] = {
             **values,
             "converged": fit.converged,
-            "problems": ", ".join(code for code in fit.problems if code != "design_ignored"),
+            "problems": ", ".join(
+                code for code in fit.problems if code not in self._of_every_point
+            ),
         }
         row |= {self._ratio_name(name): ratio(values[name]) for name, ratio in self.ratios.items()}
         if fit.converged:
             row |= (
-                self.tracker.columns(fit, self.level)[1]
+                self.tracker.columns(fit, self.level)
                 | self.difference(fit.theta)
                 | {"llf": fit.llf}
             )

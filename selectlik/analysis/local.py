@@ -1,25 +1,29 @@
 """Local measures: the index of sensitivity at MAR, and each participant's influence."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from selectlik.analysis.scales import unseen_slopes
-from selectlik.analysis.starting_point import no_dependence, prepare
+from selectlik.analysis.mar_reference import MarReference, unseen_slopes
+from selectlik.analysis.starting_point import Study
 from selectlik.analysis.targets import Target, Tracker
 from selectlik.engine.streaming import evaluate
 from selectlik.errors import SelectlikError, as_tuple, require_positive
 from selectlik.inference import Fit
-from selectlik.inference.assembly import Method
+from selectlik.inference.assembly import assemble
+from selectlik.inference.diagnosis import Findings
 from selectlik.inference.estimates import describe
 from selectlik.inference.hardware import run_as_asked
 from selectlik.inference.refits import Refitter, require_likelihood
 from selectlik.inference.uncertainty import Uncertainty
+from selectlik.model.binding import BoundModel
+from selectlik.model.cohort_sums import cohort_sum, weights_of
+from selectlik.model.data_problems import warn_of
 from selectlik.model.likelihood import scores_of
 from selectlik.model.selection import SelectionModel
 from selectlik.numerics.precision import in_float64
-from selectlik.responses import CustomResponse
 from selectlik.responses.bound_threshold import BoundThreshold
 
 #: Above this many participants, one of them is too small a part for real deletion to add much.
@@ -33,20 +37,21 @@ def isni(model: SelectionModel, data: Any, slopes: Any = None, **options: Any) -
     last row, an estimand.
 
     `isni` is the change in the MAR estimate per unit of the slope on the unseen outcome. `c` is
-    the slope, per SD of a continuous outcome, that would move it by one standard error; below 1 is
-    sensitive. Several slopes each get their own columns, and `isni` then sums their sizes.
+    the slope, per SD of a continuous outcome, that would move it by one large-sample standard
+    error; below 1 is sensitive.
+    Several slopes each get their own columns, and `isni` then sums their sizes.
 
     Args:
         slopes: The parameters to move from 0. By default, those that `sensitivity` varies.
         options: The estimand and the options of the fit, as for `sensitivity`.
     """
-    bound, tracker, fixed, rest = prepare(model, data, options)
+    study = Study.of(model, data, options)
+    bound, tracker = study.bound, study.tracker
     slopes = unseen_slopes(bound) if slopes is None else list(as_tuple("slopes", slopes))
-    zeros = dict.fromkeys(slopes, 0.0)
-    custom = isinstance(model.mechanism, CustomResponse)
-    held = fixed | zeros | ({} if custom else no_dependence(bound))
-    found = Refitter.of(bound, held, Method(), rest.get("refinement", 0)).afresh({})
-    fit, chart, places = found.fit, found.setup.chart, list(bound.parameters.locate(zeros))
+    places = list(bound.parameters.locate(dict.fromkeys(slopes, 0)))
+    found = MarReference.of(study, slopes).refit
+    fit, chart = found.fit, found.setup.chart
+    warn_of(bound.problems, stacklevel=4)
     fit.warn_if_arbitrary("indices")
     directions = np.zeros((len(fit.theta),) * 2)
     directions[:, chart.free], directions[places, places] = chart.directions, 1
@@ -57,35 +62,48 @@ def isni(model: SelectionModel, data: Any, slopes: Any = None, **options: Any) -
     moves = chart.directions @ root @ root.T @ cross
     moves[places, range(len(places))] = 1
 
-    estimand, split = tracker.columns(fit, 0.95)[1], bound.split
+    estimand, split = tracker.estimates(fit)[1], bound.split
     changes = (
         np.vstack([describe(fit.bound, fit.theta)[0][0][:split], tracker.gradient(fit)]) @ moves
     )
     table = pd.DataFrame(
         {
             "term": [*fit.params.index[:split], tracker.title(fit)],
-            "estimate": [*fit.params.iloc[:split], estimand["estimate"]],
-            "std_error": [*fit.bse.iloc[:split], estimand["std_error"]],
+            "estimate": [*fit.params.iloc[:split], *estimand.estimate],
+            "std_error": [*fit.bse.iloc[:split], *estimand.error],
         }
     )
     changes[table["std_error"].isna()] = np.nan
-    outcomes, spread = bound.outcomes, 1.0
-    if not (outcomes.levels or isinstance(bound.response, BoundThreshold)):
-        counts = np.broadcast_to(
-            1 if bound.panel.weights is None else bound.panel.weights, outcomes.seen.shape
-        )[outcomes.seen]
-        spread = np.sqrt(
-            np.cov(outcomes.values[outcomes.seen], aweights=counts, ddof=0)
-            * counts.sum()
-            / (counts.sum() - 1)
-        )
+    # The index is defined with the large-sample error of maximum likelihood.
+    large = assemble(
+        found.setup,
+        Findings(found.point, [], [], fit.integration, found.totals),
+        replace(study.method, information="observed"),
+        checks_data=False,
+    )
+    errors = np.append(large.bse.iloc[:split], tracker.estimates(large)[1].error)
+    unit_free = bound.outcomes.levels or isinstance(bound.response, BoundThreshold)
+    spread = 1.0 if unit_free else _seen_sd(bound)
     indices = {"": changes[:, 0]}
     if len(slopes) > 1:
         indices = {"": np.abs(changes).sum(1)}
         indices |= {f"[{name}]": own for name, own in zip(slopes, changes.T, strict=True)}
     for tag, own in indices.items():
-        table[f"isni{tag}"], table[f"c{tag}"] = own, (spread * table["std_error"] / own).abs()
+        table[f"isni{tag}"], table[f"c{tag}"] = own, (spread * pd.Series(errors) / own).abs()
     return table
+
+
+def _seen_sd(bound: BoundModel) -> float:
+    """Of the whole cohort's seen outcomes."""
+    centre = bound.outcomes.values[bound.outcomes.seen].mean()
+
+    def moments(piece: BoundModel) -> np.ndarray:
+        seen = piece.outcomes.seen
+        values = np.where(seen, piece.outcomes.values - centre, 0)
+        return np.array([seen, values, values**2]).sum(1) @ weights_of(piece)
+
+    count, total, squares = cohort_sum(bound, moments)
+    return float(np.sqrt((squares - total**2 / count) / (count - 1)))
 
 
 @in_float64
@@ -143,9 +161,7 @@ def _without(fit: Fit, member: int, target: Target, names: list[str]) -> np.ndar
             fit, {}, fit.bound.select(np.delete(np.arange(fit.bound.count), member))
         )
         found = refitter.from_theta(refitter.theta_of(fit.working_params)).fit
-        values = np.array(
-            [Tracker(target).columns(found, 0.95)[1]["estimate"], *found.params[names]]
-        )
+        values = np.array([*Tracker(target).estimates(found)[1].estimate, *found.params[names]])
     except SelectlikError:
         return None
     lost = np.append(False, found.bse[names].isna())

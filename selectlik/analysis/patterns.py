@@ -19,7 +19,18 @@ from selectlik.model.selection import SelectionModel
 _MOST_GROUPS = 10_000
 _RESULT_COLUMNS = (
     *ESTIMAND_COLUMNS,
-    *("df", "variable", "statistic", "observed", "predicted", "due", "seen", "rate", "retained"),
+    *(
+        "df",
+        "method",
+        "variable",
+        "statistic",
+        "observed",
+        "predicted",
+        "due",
+        "seen",
+        "rate",
+        "retained",
+    ),
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from selectlik.analysis.imputation import Imputer
-from selectlik.analysis.sources import Source
+from selectlik.analysis.sources import Source, require_source
 from selectlik.errors import SelectlikError, as_tuple, listing, require_positive, unknown
 from selectlik.inference.posterior import draw_columns
 from selectlik.model.binding import BoundModel
@@ -48,6 +48,19 @@ def finite_population(
     require_positive(draws=draws)
     if draws < 2:
         raise SelectlikError("draws= must be at least 2.")
+    require_source(source)
+    design = source.bound.design
+    if (
+        design
+        and design.sampling.sampling_weights
+        and population is None
+        and not callable(statistic)
+    ):
+        raise SelectlikError(
+            "This fit has sampling weights, so its people stand for a larger population. Use "
+            "sl.means for that population's mean, list its units with population=, or give a "
+            "function that uses the weights."
+        )
     imputer = Imputer.of(source, draws, seed, correlation)
     function = _function(imputer.completer.bound, statistic, by)
     frames: Iterator[pd.DataFrame] = map(imputer.frame, range(draws))

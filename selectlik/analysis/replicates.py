@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from selectlik.analysis.starting_point import prepare
+from selectlik.analysis.starting_point import Study
 from selectlik.analysis.targets import FIT_OPTIONS, Target, Tracker
 from selectlik.engine.machine import machine, usable_cores, using
 from selectlik.errors import SelectlikError, SelectlikWarning, listing
 from selectlik.inference import Fit
-from selectlik.inference.assembly import Method, assemble
+from selectlik.inference.assembly import assemble
 from selectlik.inference.diagnosis import Findings
 from selectlik.inference.hardware import run_as_asked
 from selectlik.inference.progress import progress_bar
@@ -97,7 +97,7 @@ class Replicates:
                 name: self.params.quantile(share, interpolation=side)
                 for name, (side, share) in ends.items()
             }
-        table = pd.DataFrame(columns).assign(count=self.params.count())
+        table = pd.DataFrame({"method": "percentiles"} | columns).assign(count=self.params.count())
         return table.rename_axis("term").reset_index()
 
     def __repr__(self) -> str:
@@ -148,8 +148,7 @@ def fit_many(model: SelectionModel, data: Iterable[Any], **options: Any) -> Repl
 
     def prepared(table: Any) -> Refitter | Replicate:
         try:
-            bound, _, fixed, _ = prepare(model, table, options)
-            return Refitter.of(bound, fixed, Method(), rest.get("refinement", 0))
+            return Study.of(model, table, options).refitter()
         except SelectlikError as error:
             return Replicate.refused(error)
 
@@ -166,12 +165,10 @@ def fit_many(model: SelectionModel, data: Iterable[Any], **options: Any) -> Repl
             fit, tracker = assemble(refitter.setup, findings, refitter.method), Tracker(target)
             if not follows:
                 return Replicate.of(fit)
-            own = tracker.columns(fit, 0.95)[1]
+            estimate, error, *_ = tracker.estimates(fit)[1]
         except SelectlikError as error:
             return Replicate.refused(error)
-        return Replicate.of(fit).with_estimand(
-            tracker.title(fit), own["estimate"], own["std_error"]
-        )
+        return Replicate.of(fit).with_estimand(tracker.title(fit), estimate.item(), error.item())
 
     found = []
     with progress_bar("Fitting", rest.get("progress"), None) as bar:

@@ -158,12 +158,12 @@ class _Resampler:
     def _afresh(self, weights: np.ndarray) -> Replicate:
         members, fit = np.flatnonzero(weights), self.fit
         bound = replace(fit.bound, design=None).select(members).with_weights(weights[members])
-        method = Method(reml=fit.reml)
+        method = Method("observed", fit.reml)
         own = Refitter.of(bound, fixed_values(fit), method, fit.refinement).afresh({}).fit
         found = Replicate.of(own)._replace(bse=own.bse.to_dict() if self._has_errors else {})
         if self.tracker is None:
             return found
-        estimate = Tracker(self.tracker.target).columns(own, 0.95)[1]["estimate"]
+        estimate = Tracker(self.tracker.target).estimates(own)[1].estimate.item()
         return found.with_estimand(self.title, estimate, np.nan)
 
     def _with_estimand(self, found: Replicate, theta: np.ndarray, weights: np.ndarray) -> Replicate:

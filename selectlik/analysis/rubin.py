@@ -1,15 +1,17 @@
 """Rubin's rules."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from selectlik.errors import SelectlikError, is_number
-from selectlik.inference.wald import ESTIMAND_COLUMNS, wald_columns
+from selectlik.inference import Fit
+from selectlik.inference.wald import ESTIMAND_COLUMNS, Estimates, Range, range_named, wald_columns
 
-_NOT_LABELS = (*ESTIMAND_COLUMNS, "statistic", "df", "r_hat", "ess_bulk", "ess_tail")
+_NOT_LABELS = (*ESTIMAND_COLUMNS, "method", "statistic", "df", "r_hat", "ess_bulk", "ess_tail")
 
 
 def pool(
@@ -57,13 +59,18 @@ def pool(
         )
         df = 1 / (share**2 / (count - 1) + 1 / observed)
         fmi = share + (1 - share) * 2 / (df + 3)
-    columns = wald_columns(estimates.mean(0), np.sqrt(within + added), level, df)
+    ranges = list(map(range_named, tables[0].get("method", [None] * len(df))))
+    limits = Range(np.array([r.lower for r in ranges]), np.array([r.upper for r in ranges]))
+    columns = wald_columns(Estimates(estimates.mean(0), np.sqrt(within + added), df, limits), level)
+    columns["method"] = np.strings.add("Rubin's rules", limits.suffix)
     return labels[0].assign(**columns, within=within, between=between, riv=riv, fmi=fmi)
 
 
 def _table(result: Any) -> pd.DataFrame:
     if isinstance(result, pd.DataFrame) and {"estimate", "std_error"} <= set(result.columns):
         return result.reset_index(drop=pd.api.types.is_integer_dtype(result.index))
+    if isinstance(result, Fit):
+        return replace(result, profiled=()).tidy()
     if not (hasattr(result, "params") and hasattr(result, "bse")):
         raise SelectlikError(
             "Each result is a table with estimate and std_error, or a fit with params and bse, not "

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,10 @@ class Sensitivity:
         at_random: Its estimate and interval in `mar`, the fit under missing at random.
         worst_case: For a binary outcome, the bounds that assume nothing.
         scales: What the odds ratios and deltas mean here.
-        held, estimated: The values in `fixed=`, and the slopes on unseen values left free.
+        held: The values in `fixed=`, and 0 for the slopes that the grid does not list.
+        estimated: The slopes on earlier outcomes, which gaps leave unseen.
+        primary: Where `mar` is not the analysis that ignores the response, that one's estimate
+            and interval. `note` says why they differ.
     """
 
     table: pd.DataFrame
@@ -39,13 +43,15 @@ class Sensitivity:
     estimand: str
     null: float | None
     level: float
-    at_random: dict[str, float]
+    at_random: dict[str, Any]
     mar: Fit
     worst_case: pd.DataFrame | None
     problems: dict[str, str]
     scales: str
     held: dict[str, float]
     estimated: tuple[str, ...]
+    primary: dict[str, Any] | None
+    note: str
 
     @property
     def converged(self) -> bool:
@@ -62,12 +68,18 @@ class Sensitivity:
 
     @property
     def conclusion(self) -> str:
-        own, percent = self.at_random, f"{100 * self.level:g}%"
+        def found(row: dict[str, Any]) -> str:
+            ends = _interval(row["conf_low"], row["conf_high"])
+            return f"{row['estimate']:.4g} ({100 * self.level:g}% interval {ends})"
+
+        primary = found(self.primary or self.at_random)
+        mar = f"If data are missing at random, {self.estimand} is {primary}."
+        if self.note:
+            subject = "it" if self.primary else self.estimand
+            zero = f"At 0 on the grid, {subject} is {found(self.at_random)}."
+            mar = " ".join([mar] * bool(self.primary) + [zero, self.note])
         sentences = [
-            f"If data are missing at random, {self.estimand} is {own['estimate']:.4g} ({percent} "
-            f"interval {_interval(own['conf_low'], own['conf_high'])})."
-            + " That fit did not converge."
-            * (not self.mar.converged),
+            mar + " That fit did not converge." * (not self.mar.converged),
             f"Over the {len(self.table):,} assumptions tried, the estimate ranges from "
             f"{_interval(*self.estimate_range)}, and the intervals together cover "
             f"{_interval(*self.interval_union)}.",
@@ -76,11 +88,6 @@ class Sensitivity:
         if self.held:
             values = listing(f"{name} = {value:g}" for name, value in self.held.items())
             sentences.append(f"Every point also holds {values}.")
-        if self.estimated:
-            sentences.append(
-                f"Every point estimates {listing(self.estimated)}, which involves unseen values "
-                "too, so 0 on the grid is not the same as missing at random."
-            )
         if self.worst_case is not None:
             bounds = self.worst_case.iloc[0]
             sentences.append(

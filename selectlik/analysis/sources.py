@@ -16,7 +16,7 @@ from selectlik.model.totals import Totals
 Source = Fit | Posterior
 
 #: Evaluations of a participant's mean that an estimand may spend, and the fewest draws it uses.
-_EVALUATIONS, FEWEST_DRAWS = 20_000_000, 400
+_EVALUATIONS, _FEWEST_DRAWS = 20_000_000, 400
 _MOST_ATTEMPTS = 50
 
 
@@ -44,12 +44,20 @@ def spaced_draws(posterior: Posterior, count: int, offset: float = 0.5) -> np.nd
     return draws[((np.arange(count) + offset) * len(draws) / count).astype(int)]
 
 
+def affordable_draws(posterior: Posterior, size: int) -> np.ndarray:
+    """For a mean over the cohort, of which `size` participants are cheap to take at once."""
+    count = (posterior.bound.pieces or posterior.bound).count
+    affordable = max(_FEWEST_DRAWS, _EVALUATIONS * size // 2048 // count)
+    return spaced_draws(posterior, min(len(all_draws(posterior)), affordable))
+
+
 def parameter_draws(source: Source, count: int, seed: int) -> np.ndarray:
     """From the posterior, or from the normal law of a fit's estimates."""
     rng = np.random.default_rng(seed)
     if isinstance(source, Posterior):
         return spaced_draws(source, count, rng.uniform())
-    root = source.uncertainty.directions @ source.uncertainty.root
+    errors = source.uncertainty
+    root = errors.directions @ (errors.root if errors.joint_root is None else errors.joint_root)
     if not np.isfinite(root).all():
         raise SelectlikError("This fit is not at a maximum, so its parameters cannot be drawn.")
     if not root.any():
@@ -96,6 +104,5 @@ def variation(
         return sum_in_chunks(
             _applied(_slopes, function), (kernel, source.theta[:first]), items, size
         )
-    affordable = max(FEWEST_DRAWS, _EVALUATIONS * size // 2048 // source.bound.count)
-    thetas = spaced_draws(source, min(len(all_draws(source)), affordable))[:, :first]
+    thetas = affordable_draws(source, size)[:, :first]
     return sum_in_chunks(_applied(_at_draws, function), (kernel, thetas), items, max(size // 64, 2))

@@ -13,7 +13,14 @@ from selectlik.data.panel import Panel, arrange
 from selectlik.data.sampling import Sampling
 from selectlik.data.weights import arrange_weighted, read_amounts
 from selectlik.errors import SelectlikError, require_names
-from selectlik.inference.wald import wald_columns
+from selectlik.inference.wald import (
+    POSITIVE,
+    PROBABILITY,
+    UNBOUNDED,
+    Estimates,
+    Range,
+    wald_columns,
+)
 
 _arrange = functools.partial(
     arrange, id_column=None, visit_column=None, visits=None, until=None, needs_schedule=False
@@ -34,8 +41,9 @@ def survey_total(
 ) -> pd.DataFrame:
     """The population's total of a column (Horvitz-Thompson), from a table with a row for each unit.
 
-    `by` gives one for each domain, with the variance of the whole design. The design's arguments
-    are those of `fit`. Without `sampling_weights`, the weights follow from `fpc`.
+    `by` gives one for each domain, with the variance of the whole design and the degrees of
+    freedom of the domain's own units and strata. The design's arguments are those of `fit`.
+    Without `sampling_weights`, the weights follow from `fpc`.
     """
     if sampling_weights is None and fpc is None:
         raise SelectlikError("A total needs sampling_weights= or fpc=, to say how many there are.")
@@ -86,7 +94,7 @@ def _estimate(
         weights = weights / design.fractions[design.strata[design.units]]
     values, sizes = _complete(panel, column), 1 if per is None else _complete(panel, per)
     labels, domains = groups_of(panel, by)
-    estimates, errors = np.zeros((2, len(labels)))
+    estimates, errors, df = np.zeros((3, len(labels)))
     for k in range(len(labels)):
         own = weights * (domains == k)
         size = (own * sizes).sum() if divided else 1
@@ -96,6 +104,7 @@ def _estimate(
         terms = own * (values - divided * estimates[k] * sizes) / size
         errors[k] = np.linalg.norm(design.deviations(terms[:, None]))
         units = np.unique(design.units[domains == k])
+        df[k] = max(design.copies[units].sum() - len(np.unique(design.strata[units])), 1)
         if (
             divided
             and design.copies[units].sum() <= 1
@@ -104,7 +113,17 @@ def _estimate(
             # Its deviations from its own mean sum to 0, which says nothing of the error.
             errors[k] = np.nan
     name = column if per is None else f"{column} / {per}"
-    return labels.assign(variable=name, **wald_columns(estimates, errors, level, design.df))
+    limits = _range(values, sizes, per is None) if divided else UNBOUNDED
+    return labels.assign(
+        variable=name, **wald_columns(Estimates(estimates, errors, df, limits), level)
+    )
+
+
+def _range(values: np.ndarray, sizes: Any, is_mean: bool) -> Range:
+    """A mean of zeros and ones is a proportion, and a ratio of amounts is not negative."""
+    if is_mean:
+        return PROBABILITY if np.isin(values, (0, 1)).all() else UNBOUNDED
+    return POSITIVE if min(values.min(), sizes.min()) >= 0 else UNBOUNDED
 
 
 def _complete(panel: Panel, name: str) -> np.ndarray:

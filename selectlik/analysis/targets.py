@@ -2,26 +2,33 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from selectlik.analysis.averaging import Average
-from selectlik.analysis.estimands import Rows, contrast_rows, mean_rows, wald_estimates
+from selectlik.analysis.estimands import (
+    Rows,
+    average_columns,
+    contrast_rows,
+    estimates_of,
+    mean_rows,
+)
 from selectlik.analysis.treatment import effect_rows
 from selectlik.errors import SelectlikError, listing, unknown
 from selectlik.inference import Fit
 from selectlik.inference.estimates import describe
 from selectlik.inference.hardware import RUN_OPTIONS
-from selectlik.inference.wald import ESTIMAND_COLUMNS
+from selectlik.inference.wald import ESTIMAND_COLUMNS, Estimates, Range, range_named
 
 #: The options of `fit` that an analysis which refits passes on.
 FIT_OPTIONS = (
     *("fixed", "freq_weights", "sampling_weights", "cluster", "strata", "fpc", "robust"),
-    *("refinement", "progress", *RUN_OPTIONS),
+    *("reml", "information", "refinement", "progress", *RUN_OPTIONS),
 )
+_RESULTS = ("method", *ESTIMAND_COLUMNS, "df")
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Tracker:
 
     def visit(self, fit: Fit) -> int:
         """The place of the visit that the estimand is about, or else of the last."""
-        labels, panel = self.columns(fit, 0.95)[0], fit.bound.panel
+        labels, panel = self.estimates(fit)[0], fit.bound.panel
         named = fit.model.visit in labels and panel.scheduled
         return panel.place(labels[fit.model.visit or ""]) if named else len(panel.visits) - 1
 
@@ -131,37 +138,60 @@ class Tracker:
         own = self.average(fit)[1].variation
         return np.pad(own, (0, len(fit.theta) - len(own)))
 
-    def columns(self, fit: Fit, level: float) -> tuple[dict[str, Any], dict[str, float]]:
-        """The estimand's labels, and its estimate, error, interval and test."""
-        own, numbers = self.target, (*ESTIMAND_COLUMNS, "df")
-        if own.estimand is None and own.parameter is None:
-            labels, average = self.average(fit)
-            found = wald_estimates(fit, [average], level)
-            return labels, {name: float(np.ravel(value)[0]) for name, value in found.items()}
-        if own.parameter is not None:
-            fit.bound.parameters.locate({own.parameter: 0})
-            table = (
-                fit.tidy(level=level)
-                .drop(columns="statistic")
-                .rename(columns={"term": "parameter"})
+    def estimates(self, fit: Fit) -> tuple[dict[str, Any], Estimates]:
+        """The estimand's labels, estimate and standard error, which need no profile."""
+        target = self.target
+        if target.estimand is not None:
+            labels, row = self._from_table(target.estimand(replace(fit, profiled=())))
+            df = np.array([row["df"]]) if "df" in row else None
+            limits = range_named(row.get("method"))
+            return labels, Estimates(
+                np.array([row["estimate"]]), np.array([row["std_error"]]), df, limits
             )
-            table = table[table["parameter"] == own.parameter]
-        elif own.estimand is not None:
-            table = own.estimand(fit)
+        if target.parameter is not None:
+            (place,) = fit.bound.parameters.locate({target.parameter: 0})
+            estimate, error, df, limits = fit.estimates()
+            return {"parameter": target.parameter}, Estimates(
+                estimate[[place]],
+                error[[place]],
+                None if df is None else np.broadcast_to(df, error.shape)[[place]],
+                Range(limits.lower[place], limits.upper[place]),
+            )
+        labels, average = self.average(fit)
+        return labels, estimates_of(fit, [(labels, average)], self._is_difference(fit))
+
+    def _is_difference(self, fit: Fit) -> bool:
+        return self.target.contrast is not None or self._effect(fit) is not None
+
+    def columns(self, fit: Fit, level: float) -> dict[str, Any]:
+        """The estimand's row, with the interval and the test that its own table would have."""
+        target = self.target
+        if target.estimand is not None:
+            return self._from_table(target.estimand(fit))[1]
+        if target.parameter is not None:
+            (place,) = fit.bound.parameters.locate({target.parameter: 0})
+            row = fit.tidy(level=level).iloc[place]
+            return {name: row[name] for name in _RESULTS if name in row}
+        found = average_columns(
+            fit, lambda source: self.estimates(source)[1], level, self._is_difference(fit)
+        )
+        return {name: np.ravel(column).item() for name, column in found.items()}
+
+    def _from_table(self, table: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         if not (isinstance(table, pd.DataFrame) and set(ESTIMAND_COLUMNS) <= set(table)):
             raise SelectlikError(f"estimand= must give a table with {listing(ESTIMAND_COLUMNS)}.")
         rows = [
             (
-                {k: v for k, v in each.items() if k not in numbers},
-                {k: each[k] for k in numbers if k in each},
+                {name: value for name, value in row.items() if name not in _RESULTS},
+                {name: row[name] for name in _RESULTS if name in row},
             )
-            for each in table.to_dict("records")
+            for row in table.to_dict("records")
         ]
-        return self._one(rows, own.row)
+        return self._one(rows, self.target.row)
 
     def title(self, fit: Fit) -> str:
         """The estimand in words."""
-        labels, name = dict(self.columns(fit, 0.95)[0]), fit.model.outcome.variable.text
+        labels, name = dict(self.estimates(fit)[0]), fit.model.outcome.variable.text
         if "parameter" in labels:
             return labels["parameter"]
         subject = f"the mean of {name}"
@@ -169,12 +199,14 @@ class Tracker:
             subject = "the estimand"
         elif "level" in labels:
             subject = name = f"P({name} = {labels.pop('level')})"
-        if "among" in labels:
+        among = labels.pop("among", None)
+        if among and "estimand" in labels:
             subject = f"the {labels.pop('estimand')} on {name} ({labels.pop('contrast')})"
-            del labels["among"]
+            among = None
         elif "contrast" in labels:
             subject = f"the difference in {name} ({labels.pop('contrast')})"
-        return subject + "".join(
+        where = "".join(
             f" {'and' if k else 'at'} {key} {str(value).removesuffix(' 00:00:00')}"
             for k, (key, value) in enumerate(labels.items())
         )
+        return subject + where + f" among {among}" * bool(among)

@@ -35,7 +35,7 @@ def treatment_effects(fit: Source, *, level: float = 0.95) -> pd.DataFrame:
     It takes a model with `Assignment`. Each effect is averaged over the covariates of the
     participants concerned, and its standard error includes that sampling error.
     """
-    return estimand_table(fit, effect_rows(fit), level)
+    return estimand_table(fit, effect_rows, level)
 
 
 def effect_rows(fit: Source) -> Rows:

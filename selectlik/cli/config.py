@@ -110,12 +110,10 @@ class Config:
 
     def refit_options(self) -> dict[str, Any]:
         """Those of [fit] that an analysis takes if it fits the model again and again."""
-        changed = {"reml": self.fit.get("reml"), "[priors]": self.priors}
-        changed["information"] = self.fit.get("information", "observed") != "observed"
-        if unusable := [key for key, given in changed.items() if given]:
+        if self.priors:
             raise SelectlikError(
-                f"Sensitivity analyses and comparisons do not take {listing(unusable)}. Leave that "
-                "out, or use another config for them."
+                "Sensitivity analyses and comparisons do not take [priors]. Leave them out, or use "
+                "another config."
             )
         return {key: value for key, value in self.fit.items() if key in FIT_OPTIONS}
 

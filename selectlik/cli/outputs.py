@@ -43,6 +43,7 @@ def summary_of(result: Source | Sensitivity, estimands: Estimands) -> str:
 def _of_grid(result: Sensitivity) -> dict[str, Any]:
     tables = {"table": result.table, "tipping": result.tipping, "worst_case": result.worst_case}
     names = ("conclusion", "estimand", "null", "at_random", "estimate_range", "interval_union")
+    names += ("primary", "note", "held")
     return {
         "converged": result.converged,
         "sensitivity": {name: getattr(result, name) for name in (*names, "problems")}
@@ -60,6 +61,10 @@ def _particulars(fit: Source) -> dict[str, Any]:
     return {
         "llf": fit.llf,
         "information": fit.information,
+        "intervals": fit.tidy()
+        .set_index("term")
+        .drop(columns=["estimate", "std_error"])
+        .to_dict("index"),
         "aic": fit.aic,
         "bic": fit.bic,
         "df": fit.df,

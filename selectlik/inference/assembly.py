@@ -1,6 +1,6 @@
 """From a maximum to the result that users read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,39 +11,49 @@ from selectlik.engine.programs import jit
 from selectlik.errors import SelectlikError, unknown
 from selectlik.inference.assumptions import assumptions_of, design_ignored, no_exclusion
 from selectlik.inference.climbing import is_maximum
-from selectlik.inference.diagnosis import Diagnosis, Findings
-from selectlik.inference.estimates import covariance_tables, describe
+from selectlik.inference.diagnosis import Diagnosis, Findings, deterministic
+from selectlik.inference.estimates import covariance_tables, describe, fitted_spreads
 from selectlik.inference.expected_information import with_expected_information
 from selectlik.inference.hardware import Hardware
+from selectlik.inference.mar import current_dependence, nearness_to_mar
 from selectlik.inference.priors import Priors
 from selectlik.inference.result import Fit
-from selectlik.inference.satterthwaite import variance_moves
 from selectlik.inference.skewness import skewed_outcome
+from selectlik.inference.small_sample import small_sample
 from selectlik.inference.starts import Setup
+from selectlik.inference.summits import Expedition
 from selectlik.inference.surface import Surface
 from selectlik.inference.uncertainty import Uncertainty
 from selectlik.model.binding import BoundModel
 from selectlik.model.likelihood import scores_of
-from selectlik.model.restricted import Restriction, restriction_of
+from selectlik.model.restricted import restriction_of
 from selectlik.model.totals import Totals
 from selectlik.outcomes import Gaussian
+
+SMALL_SAMPLE = "small-sample"
+#: With a standard error of this many natural sizes, a dependence's profile is Wald's parabola.
+_PARABOLIC = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """What is maximised, and which information gives the standard errors."""
+    """What is maximised, and how its uncertainty is found.
 
-    information: str = "observed"
+    With no `information` named, a Gaussian outcome gets small-sample standard errors, and an
+    estimated dependence gets profile intervals. Without `as_mmrm`, those errors keep to the
+    observed information even near MAR.
+    """
+
+    information: str | None = None
     reml: bool = False
     priors: Priors | None = None
+    as_mmrm: bool = True
 
     def __post_init__(self) -> None:
-        if self.information not in ("observed", "expected"):
+        if self.information not in (None, "observed", "expected"):
             raise unknown("kind of information", self.information, ("observed", "expected"))
         if not isinstance(self.reml, bool | np.bool_):
             raise SelectlikError(f"reml= is True or False, not {self.reml!r}.")
-        if self.reml:
-            object.__setattr__(self, "information", "expected")
 
     def totals(self, setup: Setup, refinement: int) -> Totals:
         bound, penalty = setup.bound, None
@@ -53,23 +63,22 @@ class Method:
             _check_reml(bound, self.priors)
             coefficients = setup.chart.free[: bound.outcome.coefficient_count]
             penalty = restriction_of(bound, coefficients) if coefficients.any() else None
-        elif self.information == "expected":
+        if self.information == "expected":
             _check_expected(setup, self.priors)
         log_prior = self.priors.kernel(bound.parameters, sampling=False) if self.priors else None
         return Totals.of(bound, refinement, penalty or log_prior)
 
+    def is_default(self, bound: BoundModel) -> bool:
+        """Priors and sampling designs leave no likelihood to restrict or to profile."""
+        named = self.information is not None and not (self.reml and self.information == "expected")
+        return not (named or self.priors or bound.design)
+
 
 def _check_reml(bound: BoundModel, priors: Priors | None) -> None:
-    model, design = bound.model, bound.design
-    plain = bound.response is None and not (model.coarsening or model.truncation or priors)
-    if (
-        not plain
-        or type(model.outcome) is not Gaussian
-        or (design and design.sampling.sampling_weights)
-    ):
+    weighted = bound.design and bound.design.sampling.sampling_weights
+    if priors or weighted or type(bound.model.outcome) is not Gaussian:
         raise SelectlikError(
-            "reml=True takes a Gaussian outcome with Ignorable(), and no priors or sampling "
-            "weights."
+            "reml=True takes a Gaussian outcome, and no priors or sampling weights."
         )
 
 
@@ -77,22 +86,37 @@ def _check_expected(setup: Setup, penalties: Priors | None) -> None:
     bound = setup.bound
     if penalties or bound.model.coarsening or bound.model.truncation or bound.model.treatment:
         raise SelectlikError(
-            "information='expected' does not take priors, bounds or Assignment. Use the default, "
-            "'observed'."
+            "information='expected' does not take priors, bounds or Assignment. Leave it out."
         )
     if not bound.outcomes.levels and type(bound.model.outcome) is not Gaussian:
         raise SelectlikError(
             "information='expected' is for Gaussian outcomes and those with a few levels. "
-            "Use the default, 'observed'."
+            "Leave it out."
         )
     if not bound.outcomes.levels and setup.informative:
         raise SelectlikError(
             "information='expected' treats the pattern of missing visits as fixed, which is wrong "
-            "when being missed depends on an unseen value. Use the default, 'observed'."
+            "when being missed depends on an unseen value. Leave it out."
         )
 
 
-def _uncertainty(setup: Setup, findings: Findings, information: str) -> Uncertainty:
+def _uncertainty(
+    setup: Setup, findings: Findings, method: Method, spreads: tuple | None
+) -> tuple[Uncertainty, str]:
+    """And the kind of information behind it. `spreads` are a Gaussian outcome's fitted SDs."""
+    bound, point, nearness = setup.bound, findings.point, 0.0
+    if spreads and method.as_mmrm:
+        nearness = nearness_to_mar(bound, setup.fixed, point.theta, spreads)
+    if spreads and method.is_default(bound) and is_maximum(point):
+        surface = Expedition(setup).climber(findings.totals).surface
+        if found := small_sample(surface, findings.totals, point, nearness):
+            return found, SMALL_SAMPLE
+    as_mmrm = method.reml and nearness == 1 and not setup.informative
+    information = method.information or ("expected" if as_mmrm else "observed")
+    return _large_sample(setup, findings, information), information
+
+
+def _large_sample(setup: Setup, findings: Findings, information: str) -> Uncertainty:
     bound, chart, point = setup.bound, setup.chart, findings.point
     if information == "observed":
         found = Uncertainty.at(point, chart)
@@ -101,8 +125,6 @@ def _uncertainty(setup: Setup, findings: Findings, information: str) -> Uncertai
         found = Uncertainty.at(with_expected_information(bound, chart, point, refinement), chart)
     else:
         found = Uncertainty.at(point, chart, chart.free[: bound.outcome.coefficient_count].sum())
-    if isinstance(restriction := findings.totals.penalty, Restriction) and bound.design is None:
-        return replace(found, variance_moves=variance_moves(restriction, point.theta, found))
     if bound.design is None:
         return found
     if bound.pieces is None:
@@ -128,14 +150,27 @@ def _float32_error(setup: Setup, findings: Findings) -> float | None:
     return float(np.linalg.norm((gradient - point.gradient) @ point.whitener))
 
 
-def assemble(setup: Setup, findings: Findings, method: Method, simulates: bool = True) -> Fit:
-    """Unless it `simulates`, the one diagnosis that needs a simulation is left out."""
-    information, penalty = method.information, findings.totals.penalty
+def _profiled(setup: Setup, estimates: np.ndarray, errors: np.ndarray) -> tuple[str, ...]:
+    """The estimated dependences on a current unseen value whose profile may not be a parabola."""
+    return tuple(
+        setup.bound.parameters.names[place]
+        for place, size in current_dependence(setup.bound).items()
+        if place not in setup.fixed
+        and np.isfinite(estimates[place])
+        and not errors[place] < _PARABOLIC * size
+    )
+
+
+def assemble(setup: Setup, findings: Findings, method: Method, checks_data: bool = True) -> Fit:
+    """Unless it `checks_data`, the diagnoses that need a pass over the data are left out."""
+    penalty = findings.totals.penalty
     log_prior = float(_penalty_at(penalty, findings.point.theta)) if method.priors else 0.0
     point, others, integration = findings.point, findings.others, findings.integration
     bound, chart = setup.bound, setup.chart
-    uncertainty = _uncertainty(setup, findings, information)
     (jacobian, matrix_jacobian), (natural, matrices) = describe(bound, point.theta)
+    gaussian = type(bound.model.outcome) is Gaussian
+    spreads = fitted_spreads(bound, natural, matrices) if gaussian else None
+    uncertainty, information = _uncertainty(setup, findings, method, spreads)
     natural[list(setup.fixed)] = list(setup.fixed.values())
     diagnosis = Diagnosis(setup, point, uncertainty.estimable(jacobian))
 
@@ -150,15 +185,18 @@ def assemble(setup: Setup, findings: Findings, method: Method, simulates: bool =
     doubts = {
         "no_exclusion": no_exclusion(bound, setup.fixed),
         "design_ignored": design_ignored(bound, setup.informative, estimates, errors),
-        "skewed_outcome": skewed_outcome(bound, point.theta) if setup.dependence else None,
     }
+    if checks_data and current_dependence(bound).keys() - setup.fixed.keys():
+        doubts["skewed_outcome"] = skewed_outcome(bound, point.theta)
+    settled = is_maximum(point) or bool(deterministic(setup, point))
     return Fit(
         params=pd.Series(estimates, names),
         bse=pd.Series(errors, names),
         llf=point.value - log_prior,
         converged=is_maximum(point),
-        problems=diagnosis.problems(natural, findings, simulates)
-        | {k: v for k, v in doubts.items() if v},
+        problems=diagnosis.problems(natural, findings, checks_data)
+        | {k: v for k, v in doubts.items() if v}
+        | (bound.problems if checks_data else {}),
         assumptions=assumptions_of(
             bound, setup.fixed, bool(method.priors and method.priors.tie(bound.split))
         ),
@@ -180,4 +218,7 @@ def assemble(setup: Setup, findings: Findings, method: Method, simulates: bool =
         hardware=Hardware.of(findings.totals.cohort, _float32_error(setup, findings)),
         reml=bool(method.reml),
         log_prior=log_prior,
+        profiled=_profiled(setup, estimates, errors)
+        if settled and method.is_default(bound)
+        else (),
     )

@@ -14,6 +14,7 @@ TARGET, ACCEPTED, ROUGH = 1e-5, 1e-3, 0.05
 _SETTLED = 0.03
 #: Rounds in a row that may gain nothing before a climb gives up.
 _PATIENCE = 2
+_STEEP_ROUNDS = 6
 
 
 def is_maximum(point: Point) -> bool:
@@ -58,6 +59,21 @@ class Climber:
             values, vectors = np.linalg.eigh(across.T @ guide.information @ across)
             whitener = across @ whiten(values, vectors, guide.floor)
         return self._ascend(theta, whitener, min(self._round, self.most_steps), tolerance)
+
+    def steepened(self, theta: np.ndarray, place: int, value: float) -> Ascent:
+        """The profile at a `value` that makes the response nearly a step, from one that is less so.
+
+        The curvature changes quickly there, so it is taken afresh for each round.
+        """
+        directions = self.surface.chart.directions
+        move = directions @ directions[place] / (directions[place] @ directions[place])
+        reached = self.surface.probe(theta + (value - theta[place]) * move)
+        for _ in range(_STEEP_ROUNDS):
+            before, guide = reached.value, self.surface.inspect(reached.theta)
+            reached = self.approach(reached.theta, [place], guide)
+            if not reached.value > before + ROUGH:
+                break
+        return reached
 
     def climb(self, theta: np.ndarray, steps: int = 0) -> Point:
         """Alternate exact curvature with rounds of L-BFGS in the coordinates that it whitens."""

@@ -1,5 +1,6 @@
 """Functions of the parameters that users expect beside them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ from selectlik.responses.bound_threshold import BoundThreshold
 
 #: A value, and its derivative in each parameter that it depends on.
 Derived = tuple[Any, dict[str, Any]]
+
+
+def range_of(name: str) -> tuple[float, float]:
+    """Of a quantity that `derive` gives."""
+    return (-math.inf, math.inf) if name.startswith("response:lambda") else (0.0, 1.0)
 
 
 def derive(bound: BoundModel, params: Mapping[str, Any]) -> dict[str, Derived]:

@@ -11,6 +11,7 @@ from selectlik.inference.climbing import is_maximum
 from selectlik.inference.search import Stop, strengths
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point
+from selectlik.model.cohort_sums import cohort_sum
 from selectlik.model.generator import predicted_never_seen
 from selectlik.model.totals import Totals
 from selectlik.numerics.constraints import Increasing, JointCorrelations, spans
@@ -248,12 +249,14 @@ class Diagnosis:
         ):
             return None
         everywhere = response.regressions[0].events.modelled.all() and len(bound.panel.visits) > 1
-        if bound.model.conditions_on_appearing or not (
-            everywhere and bound.outcomes.seen.any(0).all()
-        ):
+        if bound.model.conditions_on_appearing or not everywhere:
             return None
-        predicted = predicted_never_seen(bound, self.point.theta)
-        predicted *= bound.people / bound.panel.people
+        if not bound.outcomes.seen.any(0).all():
+            return None
+        if cohort_sum(bound, lambda piece: (~piece.outcomes.seen.any(0)).sum()):
+            return None
+        theta = self.point.theta
+        predicted = cohort_sum(bound, lambda piece: np.array(predicted_never_seen(piece, theta)))
         if not predicted > _TOO_MANY_TO_MISS:
             return None
         return (
@@ -298,8 +301,8 @@ class Diagnosis:
             for each in findings.doubts
         )
         return (
-            f"The data do not settle even the sign of the dependence: {listing(rivals)}. The Wald "
-            "intervals do not hold here. Compare fits that hold the slope with fixed=."
+            f"The data do not settle even the sign of the dependence: {listing(rivals)}. Standard "
+            "errors mislead here. Compare fits that hold the slope with fixed=."
         )
 
     def _multiple_maxima(self, others: list[Point]) -> str | None:

@@ -35,6 +35,15 @@ def describe(bound: BoundModel, theta: np.ndarray) -> tuple:
     return jax.tree.map(np.array, _describe(bound.split, bound.parameters.natural, gaussian, theta))
 
 
+def fitted_spreads(
+    bound: BoundModel, natural: np.ndarray, matrices: np.ndarray
+) -> tuple[float, dict[str, float]]:
+    """A Gaussian outcome's typical SD, and each random effect's."""
+    names, bases = bound.outcome.effect_names, bound.parameters.bases
+    effects = np.mean([natural[span][: len(names)] for span, _ in bases], axis=0) if bases else ()
+    return np.sqrt(np.einsum("gii->gi", matrices).mean()), dict(zip(names, effects, strict=True))
+
+
 def covariance_tables(
     bound: BoundModel, matrices: np.ndarray, jacobian: np.ndarray, uncertainty: Uncertainty
 ) -> pd.DataFrame | dict[object, pd.DataFrame] | None:

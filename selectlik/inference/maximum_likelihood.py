@@ -1,13 +1,13 @@
 """The fit: set up, climb, search, check and report."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from selectlik.data.sampling import Sampling
-from selectlik.errors import SelectlikWarning, require_positive
+from selectlik.engine.hosts import host_count
+from selectlik.errors import require_positive
 from selectlik.inference.assembly import Method, assemble
 from selectlik.inference.diagnosis import Findings
 from selectlik.inference.hardware import running
@@ -16,6 +16,7 @@ from selectlik.inference.progress import progress_bar
 from selectlik.inference.result import Fit
 from selectlik.inference.starts import Setup, read_priors, set_up
 from selectlik.inference.summits import MOST_STEPS, Expedition
+from selectlik.model.data_problems import warn_of
 from selectlik.model.pieces import bind_cohort
 from selectlik.model.selection import SelectionModel
 from selectlik.model.totals import Totals
@@ -37,7 +38,7 @@ def fit(
     fpc: str | None = None,
     robust: bool = False,
     reml: bool = False,
-    information: str = "observed",
+    information: str | None = None,
     max_iterations: int = MOST_STEPS,
     refinement: int = 0,
     progress: bool | None = None,
@@ -59,8 +60,10 @@ def fit(
         strata: A column of the strata within which those were sampled.
         fpc: A column with each stratum's number of units in the population, or fraction sampled.
         robust: Use the sandwich covariance, as any of the four above does.
-        reml: Restricted likelihood with Satterthwaite's degrees of freedom, as in mmrm.
-        information: `"observed"`, or `"expected"` for the kind that mmrm, lme4 and glm print.
+        reml: Maximise the restricted likelihood of a Gaussian outcome, as mmrm does.
+        information: `"observed"`, or `"expected"` for the kind that mmrm, lme4 and glm print,
+            gives large-sample standard errors and Wald intervals. By default a Gaussian outcome
+            has small-sample errors, and an estimated dependence has profile intervals.
         max_iterations: The most optimiser steps in a climb to one maximum.
         refinement: How fine the first quadrature rule is. It is refined if it proves too coarse.
         progress: Whether a long fit shows a bar. By default, in a terminal or a notebook.
@@ -80,8 +83,10 @@ def fit(
         method = Method(information, reml, penalties)
         findings = _explore(setup, method.totals(setup, refinement), int(max_iterations), progress)
         result = replace(assemble(setup, findings, method), priors=dict(priors or {}))
-    for code, sentence in result.problems.items():
-        warnings.warn(f"{code}: {sentence}", SelectlikWarning, stacklevel=3)
+        if host_count() > 1:
+            # Its profiles need every process, and one alone may be asked to print it.
+            result.summary()
+    warn_of(result.problems, stacklevel=3)
     return result
 
 

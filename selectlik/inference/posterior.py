@@ -25,7 +25,9 @@ def draw_columns(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
     tail = np.minimum((draws <= 0).mean(1), (draws >= 0).mean(1))
     tail[np.isnan(draws).any(1)] = np.nan
     values = draws.mean(1), draws.std(1, ddof=1), low, high, np.minimum(2 * tail, 1)
-    return dict(zip(ESTIMAND_COLUMNS, values, strict=True))
+    return {"method": np.full(len(draws), "quantiles")} | dict(
+        zip(ESTIMAND_COLUMNS, values, strict=True)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,6 +99,7 @@ class Posterior:
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         table = self._table(self.draws, level)
         table.loc[list(self.fixed), ["std_error", "conf_low", "conf_high"]] = np.nan
+        table.loc[list(self.fixed), "method"] = ""
         return table.join(self.mixing).rename_axis("term").reset_index()
 
     def derived(self, *, level: float = 0.95) -> pd.DataFrame:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from selectlik.errors import SelectlikError
+from selectlik.inference.accuracy import Integration
 from selectlik.inference.assembly import Method, assemble
 from selectlik.inference.climbing import is_maximum
+from selectlik.inference.diagnosis import Findings
 from selectlik.inference.result import Fit
 from selectlik.inference.starts import Setup, set_up
 from selectlik.inference.summits import Expedition
@@ -43,6 +45,8 @@ class Refitter:
     setup: Setup
     totals: Totals
     method: Method
+    #: If the next finer rule changes the log-likelihood by less, the rule is not refined.
+    tolerated_error: float = 0.0
 
     @classmethod
     def of(
@@ -53,8 +57,8 @@ class Refitter:
 
     @classmethod
     def like(cls, fit: Fit, also: Mapping[str, float], bound: BoundModel | None = None) -> Refitter:
-        """With the fit's options, and `also` held fixed."""
-        method = Method(fit.information, fit.reml)
+        """With the fit's likelihood and `also` held fixed. Its errors are the quickest kind."""
+        method = Method("observed", fit.reml)
         return cls.of(bound or fit.bound, fixed_values(fit) | dict(also), method, fit.refinement)
 
     @property
@@ -97,6 +101,13 @@ class Refitter:
         return replace(self, totals=neighbour.totals).afresh(values)
 
     def _finished(self, expedition: Expedition, totals: Totals, point: Point) -> Refit:
-        findings = expedition.settle(totals, point)
-        fit = assemble(expedition.setup, findings, self.method, simulates=False)
+        findings = None
+        if self.tolerated_error and not totals.is_exact:
+            error = abs(
+                expedition.climber(totals.finer).surface.probe(point.theta).value - point.value
+            )
+            if error < self.tolerated_error:
+                findings = Findings(point, [], [], Integration(totals.refinement, error, 0), totals)
+        findings = findings or expedition.settle(totals, point)
+        fit = assemble(expedition.setup, findings, self.method, checks_data=False)
         return Refit(fit, expedition.setup, findings.point, findings.totals)

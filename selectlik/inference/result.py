@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from selectlik.errors import SelectlikWarning, listing
 from selectlik.inference import summary
 from selectlik.inference.accuracy import Integration
 from selectlik.inference.assumptions import Assumptions
-from selectlik.inference.derived import derive
+from selectlik.inference.derived import derive, range_of
 from selectlik.inference.hardware import Hardware
 from selectlik.inference.threshold_report import RhoTest, ThresholdReport
 from selectlik.inference.uncertainty import Uncertainty
-from selectlik.inference.wald import critical_value, two_sided_p, wald_columns
+from selectlik.inference.wald import Estimates, Range, critical_value, wald_columns
 from selectlik.model.binding import BoundModel
 from selectlik.model.selection import SelectionModel
 from selectlik.responses.bound_threshold import BoundThreshold
+
+# A profile is made of fits.
+lazy from selectlik.inference.intervals import interval_columns, with_dependence_rows
+lazy from selectlik.inference.profile_walk import DEPTH, ProfileWalk
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +45,8 @@ class Fit:
         working_params: `params` with finite stand-ins for NaN and infinity, which reproduce `llf`.
         hardware: Where it ran.
         log_prior: Of the `priors`, if there are any. The fit then maximises it plus `llf`.
+        information: Behind the standard errors: `"small-sample"`, `"observed"` or `"expected"`.
+        profiled: The parameters along whose profile likelihoods intervals are found.
     """
 
     params: pd.Series
@@ -68,6 +73,7 @@ class Fit:
     priors: dict[Any, Any] = field(default_factory=dict)
     log_prior: float = 0.0
     reml: bool = False
+    profiled: tuple[str, ...] = ()
 
     @property
     def model(self) -> SelectionModel:
@@ -100,7 +106,8 @@ class Fit:
         return self.parameter_count - self.reml * free
 
     @property
-    def _parameter_df(self) -> Any:
+    def parameter_df(self) -> Any:
+        """Each parameter's degrees of freedom, one number for all, or None."""
         if self.uncertainty.variance_moves is None:
             return self.df
         return self.uncertainty.satterthwaite(np.eye(len(self.params)))
@@ -116,14 +123,37 @@ class Fit:
     def refinement(self) -> int:
         return self.integration.refinement if self.integration else 0
 
+    @cached_property
+    def _walks(self) -> dict[tuple[str, float], ProfileWalk]:
+        return {}
+
+    def profile_walk(self, name: str, level: float) -> ProfileWalk:
+        """One parameter's profile, far enough for intervals of that level. It is walked once."""
+        key = name, max(DEPTH, float(critical_value(level)))
+        if key not in self._walks:
+            self._walks[key] = ProfileWalk.of(self, *key)
+        return self._walks[key]
+
+    def estimates(self) -> Estimates:
+        """Of the parameters."""
+        limits = Range(*self.bound.parameters.bounds)
+        return Estimates(self.params.to_numpy(), self.bse.to_numpy(), self.parameter_df, limits)
+
+    def _derived(self) -> Estimates:
+        found, covariance = derive(self.bound, self.params), self.cov_params()
+        slopes = (pd.Series(gradient) for _, gradient in found.values())
+        errors = np.sqrt([row @ covariance.loc[row.index, row.index] @ row for row in slopes])
+        return Estimates(
+            np.array([value for value, _ in found.values()]),
+            np.where(errors == 0, np.nan, errors),
+            self.df,
+            Range(*np.reshape([range_of(name) for name in found], (-1, 2)).T),
+        )
+
     def derived(self, *, level: float = 0.95) -> pd.DataFrame:
         """lambda, which is rho times sigma, or the probability that the other widths leave."""
-        found, covariance = derive(self.bound, self.params), self.cov_params()
-        estimates = np.array([value for value, _ in found.values()])
-        slopes = (pd.Series(own) for _, own in found.values())
-        errors = np.sqrt([own @ covariance.loc[own.index, own.index] @ own for own in slopes])
-        errors[errors == 0] = np.nan
-        return pd.DataFrame(wald_columns(estimates, errors, level, self.df), list(found))
+        columns = interval_columns(self, Fit._derived, level)
+        return pd.DataFrame(columns, list(derive(self.bound, self.params)))
 
     @cached_property
     def _threshold(self) -> ThresholdReport | None:
@@ -148,32 +178,25 @@ class Fit:
         return pd.DataFrame(self._covariance_of_params, names, names, copy=True)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Wald intervals, formed on the log scale for SDs and Fisher's scale for correlations."""
-        lower, upper = self.bound.parameters.bounds
-        value = self.params.to_numpy()
-        margin = (
-            np.array([[-1], [1]]) * critical_value(level, self._parameter_df) * self.bse.to_numpy()
-        )
-        with np.errstate(all="ignore"):
-            share, width = (value - lower) / (upper - lower), upper - lower
-            log_odds = special.logit(share) + margin / (width * share * (1 - share))
-            ends = np.select(
-                [np.isfinite(upper), np.isfinite(lower)],
-                [lower + width * special.expit(log_odds), value * np.exp(margin / value)],
-                value + margin,
-            )
-        return pd.DataFrame(ends.T, self.params.index, ["conf_low", "conf_high"])
+        """The intervals of `tidy`, which names each one's method."""
+        return self.tidy(level=level).set_index(self.params.index)[["conf_low", "conf_high"]]
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """One row for each parameter. There is no test of 0 where 0 is the edge of the range."""
-        statistic = (self.params / self.bse).where(self.bound.parameters.bounds[0] != 0)
-        table = pd.DataFrame(
-            {"estimate": self.params, "std_error": self.bse, "statistic": statistic}
+        others = ~self.params.index.isin(self.profiled)
+
+        def unprofiled(fit: Fit) -> Estimates:
+            estimates = fit.estimates()
+            return estimates._replace(error=np.where(others, estimates.error, np.nan))
+
+        wald, along = (
+            wald_columns(self.estimates(), level),
+            interval_columns(self, unprofiled, level),
         )
-        table = table.assign(p_value=two_sided_p(statistic, self._parameter_df)).join(
-            self.conf_int(level=level)
-        )
-        table = table if self._parameter_df is None else table.assign(df=self._parameter_df)
+        columns = {name: np.where(others, along[name], wald[name]) for name in wald}
+        table = pd.DataFrame(with_dependence_rows(self, columns, level), self.params.index)
+        table.insert(3, "statistic", (self.params / self.bse).where(table["p_value"].notna()))
+        table.insert(4, "p_value", table.pop("p_value"))
         return table.rename_axis("term").reset_index()
 
     def warn_if_arbitrary(self, what: str) -> None:

@@ -8,10 +8,17 @@ import numpy as np
 from selectlik.inference.ascent import Ascent
 from selectlik.inference.climbing import ACCEPTED, ROUGH, Climber, is_maximum
 from selectlik.inference.surface import Point
+from selectlik.model.binding import BoundModel
+from selectlik.responses.bound_events import BoundEvents
+from selectlik.responses.bound_threshold import BoundThreshold
 
 #: Slopes per standard deviation, in the link's own spread. As a correlation between the outcome
 #: and the propensity to leave, they are 0.37, 0.71, 0.91 and 0.98.
 _STOPS = np.array([-5.0, -2.2, -1.0, -0.4, 0.0, 0.4, 1.0, 2.2, 5.0])
+#: A profile can turn and rise to a limit beyond the last stop. These go on towards it, to a
+#: correlation of 0.99999 or so, while the fall in log-likelihood is less than `_WITHIN_REACH`.
+_FAR_SLOPES, _FAR_CORRELATIONS = np.array([12.0, 40.0, 200.0]), np.array([6.5, 8.5, 12.0])
+_WITHIN_REACH = 8.0
 #: Maxima whose correlations are all this close are the same one.
 _SAME = 0.02
 #: A profile that is level this far out is at its limit, and not at an inflection.
@@ -44,7 +51,11 @@ class Stop(NamedTuple):
 
 
 def search(
-    climber: Climber, first: Point, dependence: Mapping[int, float], advance: Callable[[], object]
+    climber: Climber,
+    first: Point,
+    dependence: Mapping[int, float],
+    far_stops: np.ndarray,
+    advance: Callable[[], object],
 ) -> tuple[list[Point], list[Stop]]:
     """Every summit, `first` among them, and every stop. `advance` is called after each walk."""
     found, stops = [first], []
@@ -56,8 +67,43 @@ def search(
                 finite = [k for k in dependence if abs(summit.theta[k] / dependence[k]) < _RUNAWAY]
                 found.append(climber.past_inflection(summit, finite))
             stops += walk
+            best = max(point.value for point in found)
+            if (
+                walk
+                and not rises
+                and (limit := _limit(climber, walk[-1], side * size, far_stops, best))
+            ):
+                found.append(limit)
             advance()
     return found, stops
+
+
+def far_stops_for(bound: BoundModel, adaptive: bool) -> np.ndarray:
+    """None where steep slopes saturate earlier, or make a step that the rule cannot resolve."""
+    if isinstance(bound.response, BoundThreshold):
+        return _FAR_CORRELATIONS
+    reachable = isinstance(bound.response, BoundEvents) and not (
+        adaptive or bound.outcomes.discrete
+    )
+    return _FAR_SLOPES if reachable else np.zeros(0)
+
+
+def _limit(
+    climber: Climber, last: Stop, size: float, far_stops: np.ndarray, best: float
+) -> Point | None:
+    """The maximum at the boundary past the `last` stop, unless it is implausible.
+
+    Nearly every profile ends on a slight rise, which says nothing if it is far below the `best`.
+    """
+    place, theta, value, rising = last.place, last.theta, last.value, False
+    for stop in far_stops[far_stops > theta[place] / size]:
+        if value < best - _WITHIN_REACH:
+            return None
+        reached = climber.steepened(theta, place, stop * size)
+        theta, value, rising = reached.theta, reached.value, reached.value > value
+    if not (rising and value > best - _PLAUSIBLE):
+        return None
+    return climber.climb(theta)
 
 
 def leaves_sign_open(stop: Stop, summit: Point) -> bool:

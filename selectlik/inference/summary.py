@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from selectlik.errors import listing
 from selectlik.inference.description import attendance_text, model_entries, parameter_sections
 from selectlik.inference.layout import (
     WIDTH,
@@ -61,14 +62,16 @@ def _header(fit: Fit) -> str:
 def _coefficients(fit: Fit) -> list[str]:
     table = _formatted(pd.concat([fit.tidy().set_index("term").rename_axis(None), fit.derived()]))
     table.loc[list(fit.fixed), "std. error"] = "fixed"
-    if fit.bound.model.coarsening:
-        table.iloc[fit.bound.response_span.stop :, -1] = ""
     parts = {title: table.iloc[span] for title, span in parameter_sections(fit.bound).items()}
     return [
-        f"{title}\n{(part.iloc[:, :4] if title.startswith('Variation') else part).to_string()}"
+        f"{title}\n{_without_tests(part) if title.startswith('Variation') else part.to_string()}"
         for title, part in parts.items()
         if len(part)
     ]
+
+
+def _without_tests(part: pd.DataFrame) -> str:
+    return part.drop(columns=["df", "p"], errors="ignore").to_string()
 
 
 def _threshold(fit: Fit) -> list[str]:
@@ -92,29 +95,34 @@ def _threshold(fit: Fit) -> list[str]:
 
 
 def estimand_text(table: pd.DataFrame) -> str:
-    labels = table.drop(columns=[*_HEADINGS, "p_value", "df"], errors="ignore")
+    labels = table.drop(columns=[*_HEADINGS, "p_value", "df", "method"], errors="ignore")
     return labels.join(_formatted(table)).to_string(index=False)
 
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     shown = table[list(_HEADINGS)].map(number_text).rename(columns=_HEADINGS)
     shown.loc[table["estimate"].isna(), "estimate"] = "not estimable"
-    if "df" in table and (table["df"] % 1 > 0).any():
-        shown["df"] = [f"{each:.1f}" if np.isfinite(each) else "" for each in table["df"]]
-    return shown.assign(p=table["p_value"].map(p_value_text))
+    if "df" in table and (table["df"].replace(np.inf, 0) > 0).any():
+        shown["df"] = [f"{df:.1f}".removesuffix(".0") if df < np.inf else "" for df in table["df"]]
+    # The scale is in the table itself. Here it would make the lines too long.
+    methods = table["method"].str.split(r"[ ,]").str[0]
+    return shown.assign(p=table["p_value"].map(p_value_text), method=methods)
 
 
 def _notes(fit: Fit) -> str:
-    notes = [
-        f"Standard errors use the {fit.information} information; intervals and tests are Wald's."
-        if fit.df is None
-        else "Standard errors are sandwich estimates, by linearisation; intervals and tests use t "
-        f"with {fit.df:,.0f} degrees of freedom."
-    ]
-    if fit.uncertainty.variance_moves is not None:
+    notes = [f"Standard errors use the {fit.information} information."]
+    if fit.df is not None:
         notes = [
-            "Standard errors are from (X' V^-1 X)^-1, with Satterthwaite's degrees of freedom."
+            "Standard errors are sandwich estimates, by linearisation; intervals and tests use t "
+            f"with {fit.df:,.0f} degrees of freedom."
         ]
+    elif fit.uncertainty.variance_moves is not None:
+        notes = ["Standard errors are REML's, with Satterthwaite's degrees of freedom."]
+    if fit.profiled:
+        notes.append(
+            f"Intervals and tests follow the profile likelihood of {listing(fit.profiled)}, where "
+            "that differs from Wald's by more than 1%."
+        )
     if (check := fit.integration) is not None:
         notes.append(
             "Unseen values were integrated out numerically. A finer rule changes the "

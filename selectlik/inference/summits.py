@@ -10,7 +10,14 @@ from selectlik.inference.accuracy import refine
 from selectlik.inference.ascent import compile_ascent_ahead
 from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
 from selectlik.inference.diagnosis import Findings, deterministic
-from selectlik.inference.search import Stop, belies_wald, leaves_sign_open, merged, search
+from selectlik.inference.search import (
+    Stop,
+    belies_wald,
+    far_stops_for,
+    leaves_sign_open,
+    merged,
+    search,
+)
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point, Surface
 from selectlik.model.likelihood import contributions_of
@@ -138,7 +145,8 @@ class Expedition:
         dependence = self.setup.dependence
         if not self._counts(first):
             return [first], []
-        found, stops = search(climber, first, dependence, self.advance)
+        far_stops = far_stops_for(self.setup.bound, bool(climber.surface.slack))
+        found, stops = search(climber, first, dependence, far_stops, self.advance)
         found = merged(found, dependence)
         return found, [each for each in stops if leaves_sign_open(each, found[0])]
 

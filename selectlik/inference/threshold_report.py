@@ -13,12 +13,14 @@ from selectlik.inference.starts import Setup, set_up
 from selectlik.inference.summits import Expedition
 from selectlik.inference.surface import Point
 from selectlik.inference.uncertainty import Uncertainty
-from selectlik.model.totals import Totals
 from selectlik.numerics.precision import in_float64
 from selectlik.numerics.special import LOG_2PI
 from selectlik.outcomes import Gaussian
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.responses.bound_threshold import BoundThreshold
+
+# A fit holds its report.
+lazy from selectlik.inference.assembly import Method
 
 if TYPE_CHECKING:
     from selectlik.inference.result import Fit
@@ -49,18 +51,18 @@ class ThresholdReport:
         fit = self.fit
         held = fit.working_params[list(fit.fixed)].to_dict() | dict.fromkeys(self._free, 0.0)
         setup = set_up(fit.bound, held, None)
-        totals = Totals.of(setup.bound, fit.refinement)
+        totals = Method(reml=fit.reml).totals(setup, fit.refinement)
         return setup, Expedition(setup).run(totals).point
 
     def rho_test(self) -> RhoTest | None:
         fit, count = self.fit, len(self._free)
         if not count or fit.params[self._free].isna().any():
             return None
-        if fit.bound.design is None and not fit.bound.pieces:
+        if fit.bound.design is None:
             point = self._restricted[1]
             statistic = max(2 * (fit.llf - point.value), 0) if is_maximum(point) else np.nan
             return RhoTest("likelihood ratio", statistic, count, special.chdtrc(count, statistic))
-        # A design-based likelihood has no chi-squared ratio, and pieces would need another pass.
+        # A design-based likelihood has no chi-squared ratio.
         rho = fit.params[self._free].to_numpy()
         covariance = fit.cov_params().loc[self._free, self._free].to_numpy()
         if not np.isfinite(covariance).all() or np.linalg.matrix_rank(covariance) < count:

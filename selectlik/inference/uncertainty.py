@@ -23,23 +23,18 @@ class Uncertainty:
     root: np.ndarray
     flat: np.ndarray
     deviations: np.ndarray | None = None
-    #: Under REML: how the coefficients' covariance changes with each of the errors in its inputs.
+    #: In small samples: how the coefficients' covariance changes with each error in its inputs.
     variance_moves: np.ndarray | None = None
     #: If design-based: the inverse information, which turns a score into an error.
     bread: np.ndarray | None = None
+    #: With `variance_moves`: (X' V^-1 X)^-1, which is the covariance that they move.
+    gls_covariance: np.ndarray | None = None
+    #: For draws: a root in which the mean's errors are correlated with the covariance's.
+    joint_root: np.ndarray | None = None
 
     @classmethod
     def at(cls, point: Point, chart: Chart, separate: int = 0) -> Uncertainty:
-        """The first `separate` free parameters are taken as independent of the rest.
-
-        For a Gaussian mean's coefficients that gives (X' V^-1 X)^-1, the expected information.
-        """
-        root = _root(*point.spectrum, point.floor)
-        if separate:
-            values, vectors = np.linalg.eigh(point.information[:separate, :separate])
-            own = _root(values, vectors, point.floor)
-            root[:separate] = 0
-            root = np.hstack([np.pad(own, ((0, len(root) - separate), (0, 0))), root])
+        root = covariance_root(point, separate)
         return cls(
             chart.directions, root if point.concave else np.full((len(root), 1), np.nan), point.flat
         )
@@ -55,9 +50,14 @@ class Uncertainty:
     ) -> np.ndarray:
         """Degrees of freedom of each row's variance, plus an independent one that is `added`."""
         assert self.variance_moves is not None
-        own = gradients[:, : self.variance_moves.shape[1]]
-        noise = (((own @ self.variance_moves) * own).sum(-1) ** 2).sum(0) / 2 + added**2 / added_df
-        variance = ((gradients @ self.directions @ self.root) ** 2).sum(1) + added
+        weights = gradients[:, : self.variance_moves.shape[1]]
+        noise = (((weights @ self.variance_moves) * weights).sum(-1) ** 2).sum(0) / 2
+        variance = ((gradients @ self.directions @ self.root) ** 2).sum(1)
+        if self.gls_covariance is not None:
+            # Under MNAR the variance is not that of least squares, but it grows in step with it.
+            gls = (weights @ self.gls_covariance * weights).sum(1)
+            noise *= (variance / np.where(gls > 0, gls, np.inf)) ** 2
+        variance, noise = variance + added, noise + added**2 / added_df
         return np.where(noise > 0, variance**2 / np.where(noise > 0, noise, 1), np.inf)
 
     def estimable(self, gradients: np.ndarray) -> np.ndarray:
@@ -74,6 +74,19 @@ class Uncertainty:
         factor = gradients @ self.directions @ self.root
         factor[~self.estimable(gradients)] = np.nan
         return factor @ factor.T
+
+
+def covariance_root(point: Point, separate: int = 0) -> np.ndarray:
+    """Of the inverse information. The first `separate` coordinates are taken as independent of
+    the rest, which for a Gaussian mean gives (X' V^-1 X)^-1, the expected information.
+    """
+    root = _root(*point.spectrum, point.floor)
+    if not separate:
+        return root
+    values, vectors = np.linalg.eigh(point.information[:separate, :separate])
+    root[:separate] = 0
+    leading = np.pad(_root(values, vectors, point.floor), ((0, len(root) - separate), (0, 0)))
+    return np.hstack([leading, root])
 
 
 def _root(values: np.ndarray, vectors: np.ndarray, floor: float) -> np.ndarray:

@@ -27,6 +27,8 @@ class Restriction:
     directions: Array
     constant: Array
     used: int = static()
+    #: The outcome's parameters, which come first.
+    split: int = static()
 
     def information(self, theta: jax.Array) -> jax.Array:
         """X' V^-1 X, along the directions."""
@@ -37,7 +39,7 @@ class Restriction:
         @jax.checkpoint
         def add_block(total: jax.Array, at: jax.Array) -> tuple[jax.Array, None]:
             block, weights = self.blocks.at(at)
-            products = self.blocks.evaluate(product, theta, block)
+            products = self.blocks.evaluate(product, theta[: self.split], block)
             return total + jnp.tensordot(weights, products, 1), None
 
         zeros = jnp.zeros((self.directions.shape[1],) * 2)
@@ -47,7 +49,10 @@ class Restriction:
         return -0.5 * inverse_and_logdet(self.information(theta))[1] + self.constant
 
 
-def restriction_of(bound: BoundModel, free: np.ndarray) -> Restriction:
+def restriction_of(
+    bound: BoundModel, free: np.ndarray, like: Restriction | None = None
+) -> Restriction:
+    """A piece of a cohort takes the directions of its pilot's, so that their matrices add up."""
     outcome, seen = bound.outcome, bound.outcomes.seen
     assert isinstance(outcome, BoundGaussian)
     everybody, design = np.arange(bound.count), outcome.design
@@ -59,7 +64,7 @@ def restriction_of(bound: BoundModel, free: np.ndarray) -> Restriction:
         features = features * np.sqrt(bound.panel.weights)
     rows, owners = _compressed(features * seen[:, None], strata)
     x = np.stack([design.expand(t, own.T) for t, own in enumerate(rows)]).transpose(0, 2, 1)
-    directions, log_volume = _independent(x, free[: x.shape[1]])
+    directions, log_volume = (like.directions, 0.0) if like else _independent(x, free[: x.shape[1]])
     size = power_of_two_below(min(machine().budget / (outcome.workspace + 2 * x[..., 0].size), 64))
     items = (
         jax.tree.map(lambda leaf: leaf.take(owners, -1), layout),
@@ -72,6 +77,7 @@ def restriction_of(bound: BoundModel, free: np.ndarray) -> Restriction:
         directions,
         constant,
         -(-len(owners) // size),
+        bound.split,
     )
 
 

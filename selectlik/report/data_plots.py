@@ -96,8 +96,12 @@ def retention(missingness: Missingness) -> Any:
 
 
 def means(source: Source, by: str | Sequence[str] | None = None) -> Any:
-    """Observed means, the model's means of those observed, and its means of the whole cohort."""
-    table, keys = three_means(source, by)
+    """Observed means, the model's means of those observed, and the whole cohort's means.
+
+    The last are those of `means`, with everybody given each level of `by`. If `by` is not in the
+    outcome formula, they are those of each whole group.
+    """
+    table, keys, whom = three_means(source, by)
     groups, note = _split(table, keys, _MOST_PANELS)
     name, rows = source.model.outcome.variable.text, -(-len(groups) // 3)
     columns = -(-len(groups) // rows)
@@ -112,7 +116,7 @@ def means(source: Source, by: str | Sequence[str] | None = None) -> Any:
             line,
             color=COLOURS[1],
             markersize=40,
-            label="model, whole cohort",
+            label=plain(f"model, {whom}", 80),
         )
         if own["fitted"].notna().any():
             axes.plot(

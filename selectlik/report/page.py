@@ -108,7 +108,9 @@ class _Report:
         if self.grid is None:
             return self.source.problems
         return self.grid.problems | {
-            f"{code} (under MAR)": text for code, text in self.source.problems.items()
+            f"{code} (under MAR)": text
+            for code, text in self.source.problems.items()
+            if self.grid.problems.get(code) != text
         }
 
     @property
@@ -157,6 +159,8 @@ class _Report:
                 "Each point of the grid is one assumption, which the data cannot confirm: "
                 f"{'; '.join(ranges)}. {self.grid.scales}"
             )
+            if held := self.grid.held:
+                entries["Held fixed"] = ", ".join(f"{name} = {held[name]:g}" for name in held)
         elif source.fixed:
             entries["Held fixed"] = ", ".join(
                 f"{name} = {source.params[name]:g}" for name in source.fixed
@@ -196,6 +200,8 @@ class _Report:
         for title, own in self.parts.items():
             if isinstance(own, Comparison):
                 yield markup.table(f"{title}: {own.estimand}", own.table)
+                if own.note:
+                    yield markup.element("p", own.note)
                 yield markup.table("Likelihood-ratio tests", own.tests)
             elif isinstance(own, Profile):
                 yield markup.table(

@@ -28,7 +28,7 @@ from selectlik.numerics.precision import in_float64
 from selectlik.responses import Heckman
 from selectlik.storage.encoding import decode, encode
 
-FORMAT, VERSION = "selectlik", 1
+FORMAT, VERSION = "selectlik", 2
 _KINDS: dict[str, type] = {"fit": Fit, "posterior": Posterior}
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, pa.ArrowException, EOFError, RecursionError),
@@ -110,10 +110,12 @@ def load(path: str | os.PathLike, model: SelectionModel | None = None) -> Any:
 
 
 def _check_version(manifest: dict, path: object) -> None:
-    if manifest["format"] != FORMAT or manifest["version"] != VERSION:
+    # Version 1 lacks only fields whose defaults give the intervals that it was saved with.
+    if manifest["format"] != FORMAT or manifest["version"] not in range(1, VERSION + 1):
         raise SelectlikError(
             f"{path} has format version {manifest['version']}, from selectlik "
-            f"{manifest['written_by']}, and this one reads version {VERSION}. Upgrade selectlik."
+            f"{manifest['written_by']}, and this one reads up to version {VERSION}. Upgrade "
+            "selectlik."
         )
 
 

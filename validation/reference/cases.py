@@ -43,7 +43,9 @@ class Case:
         return {"software": whole["software"], **self.part(whole)}
 
     def fit(self, using: Callable[..., sl.Fit] = sl.fit) -> sl.Fit:
-        return using(self.model, self.data(), **self.options)
+        """The peers' standard errors are large-sample ones, except under REML."""
+        errors = {} if self.options.get("reml") else {"information": "observed"}
+        return using(self.model, self.data(), **errors | dict(self.options))
 
     def variant(self, words: str, part: Callable[..., dict[str, Any]], **options: Any) -> Case:
         return replace(self, title=f"{self.title}, {words}", part=part, options=options)

@@ -26,7 +26,7 @@ def _after_dropout(rng: Generator, y: np.ndarray, log_odds: np.ndarray) -> np.nd
 
 def _complete_trial(rng: Generator, shocks: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """At visit 4 the control arm's mean is 0 and the effect is -0.5."""
-    base, arm = rng.normal(size=PARTICIPANTS), rng.integers(2, size=PARTICIPANTS)
+    base, arm = rng.normal(size=len(shocks)), rng.integers(2, size=len(shocks))
     sd = np.array([1.0, 1.1, 1.2, 1.3])
     root = np.linalg.cholesky(np.outer(sd, sd) * 0.6 ** abs(VISITS - VISITS[:, None]))
     y = 0.5 * base[:, None] - 0.5 * np.outer(arm, VISITS / 4) + shocks @ root.T
@@ -41,6 +41,14 @@ def _trial(rng: Generator, shocks: np.ndarray, previous: float, current: float) 
 
 def dropout(rng: Generator) -> pd.DataFrame:
     return _trial(rng, rng.normal(size=(PARTICIPANTS, 4)), previous=-0.3, current=0.8)
+
+
+def small_trial(rng: Generator) -> pd.DataFrame:
+    """Twelve in each arm, no effect, and dropout that depends on the previous value."""
+    y, covariates = _complete_trial(rng, rng.normal(size=(24, 4)))
+    y += 0.5 * np.outer(covariates["arm"], VISITS / 4)
+    seen = _after_dropout(rng, y, -2.5 + 0.5 * y[:, :-1])
+    return long_frame(seen, base=covariates["base"], arm=np.arange(24) % 2)
 
 
 def gaussian_gaps(rng: Generator) -> pd.DataFrame:

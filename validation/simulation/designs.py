@@ -1,5 +1,6 @@
 """Each design's data, true values and rival analyses."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ import selectlik as sl
 from validation.simulation import cohorts
 
 SELECTION, MAR, COMPLETE = "Selection model", "MAR", "Complete cases"
-PROFILED = "The same, by profile"
+LARGE_SAMPLE = "The same, large-sample Wald"
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,11 @@ class Analysis:
 
 @dataclass(frozen=True)
 class Estimand:
-    """`read` gives a row with an estimate and its interval, or None if the model has none.
-    `target` names it to `Profile.interval`.
-    """
+    """`read` gives a row with an estimate and its interval, or None if the model has none."""
 
     label: str
     truth: float
     read: Callable[[sl.Fit], pd.Series | None]
-    target: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -45,18 +43,20 @@ class Design:
     estimands: tuple[Estimand, ...]
     right_model: bool = True
     replicates: int = 1000
-    #: A parameter along whose profile likelihood the selection model gives intervals too.
-    profiled: str | None = None
 
 
 def parameter(name: str, truth: float) -> Estimand:
     def read(fit: sl.Fit) -> pd.Series | None:
         if name not in fit.params or name in fit.fixed:
             return None
-        estimate = pd.Series({"estimate": fit.params[name], "std_error": fit.bse[name]})
-        return pd.concat([estimate, fit.conf_int().loc[name]])
+        return _parameters(fit).loc[name]
 
-    return Estimand(f"`{name}`", truth, read, {"parameter": name})
+    return Estimand(f"`{name}`", truth, read)
+
+
+@functools.lru_cache(maxsize=1)
+def _parameters(fit: sl.Fit) -> pd.DataFrame:
+    return fit.tidy().set_index("term")
 
 
 def completers(frame: pd.DataFrame) -> pd.DataFrame:
@@ -104,9 +104,8 @@ LAST_VISIT = (
         "Effect at visit 4",
         -0.5,
         lambda fit: sl.contrast(fit, "arm", **EFFECT).iloc[0],
-        EFFECT | {"contrast": "arm"},
     ),
-    Estimand("Control mean at visit 4", 0, lambda fit: sl.means(fit, **CONTROL).iloc[0], CONTROL),
+    Estimand("Control mean at visit 4", 0, lambda fit: sl.means(fit, **CONTROL).iloc[0]),
 )
 LINE = tuple(
     parameter(f"outcome:{name}", truth)
@@ -116,15 +115,30 @@ CHOICE = regression(sl.Assignment("treated ~ x + z"))
 SAMPLING = {"sampling_weights": "weight", "cluster": "cluster", "strata": "stratum"}
 HECKMAN = sl.Heckman("~ x + z")
 
+
+def beside_wald(model: sl.SelectionModel) -> dict[str, Analysis]:
+    return {
+        SELECTION: Analysis(model),
+        LARGE_SAMPLE: Analysis(model, options={"information": "observed"}),
+    }
+
+
 DESIGNS = {
+    "small_trial": Design(
+        "A trial of 24, missing at random",
+        11,
+        cohorts.small_trial,
+        beside_wald(TRIAL[MAR].model),
+        (replace(LAST_VISIT[0], truth=0), LAST_VISIT[1]),
+        replicates=4000,
+    ),
     "dropout": Design(
         "Informative dropout",
         1,
         cohorts.dropout,
-        TRIAL,
+        beside_wald(TRIAL[SELECTION].model) | TRIAL,
         (*LAST_VISIT, parameter("response:y", 0.8)),
         replicates=4000,
-        profiled="response:y",
     ),
     "gaussian_gaps": Design(
         "Gaps in a normal outcome",

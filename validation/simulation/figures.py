@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from validation.pages import markdown, software
-from validation.simulation.designs import DESIGNS, PROFILED, SELECTION
+from validation.simulation.designs import DESIGNS, SELECTION
 
 COVERAGE, CONVERGENCE = (93.5, 96.5), 99.0
 
@@ -43,14 +43,14 @@ def _details(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: list(column) for name, column in columns.items()})
 
 
-def _overview(name: str, rows: pd.DataFrame, analysis: str) -> dict[str, str]:
-    design, own = DESIGNS[name], rows[rows["analysis"] == analysis]
+def _overview(name: str, rows: pd.DataFrame) -> dict[str, str]:
+    design, own = DESIGNS[name], rows[rows["analysis"] == SELECTION]
     fits, coverage = own.drop_duplicates("replicate"), performance(own)["coverage"]
     converged = 100 * fits["converged"].sum() / len(fits)
     problems = fits["problems"].str.split().explode().value_counts()
     met = coverage.between(*COVERAGE).all() and converged >= CONVERGENCE
     return {
-        "Design": design.title if analysis == SELECTION else analysis,
+        "Design": design.title,
         "Replicates": f"{len(fits):,}",
         "Converged": f"{converged:.1f}%",
         "Coverage": ", ".join(f"{each:.1f}%" for each in coverage),
@@ -60,13 +60,8 @@ def _overview(name: str, rows: pd.DataFrame, analysis: str) -> dict[str, str]:
 
 
 def figures(results: Mapping[str, pd.DataFrame]) -> str:
-    overview = pd.DataFrame(
-        _overview(name, rows, analysis)
-        for name, rows in results.items()
-        for analysis in (SELECTION, PROFILED)
-        if (rows["analysis"] == analysis).any()
-    )
-    parts = [f"The selection model's results, with {software()}:", markdown(overview)]
+    overview = pd.DataFrame(_overview(name, rows) for name, rows in results.items())
+    parts = [f"The default intervals, with {software()}:", markdown(overview)]
     for name, rows in results.items():
         parts += [f"### {DESIGNS[name].title}", markdown(_details(rows))]
     return "\n\n".join(parts)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import selectlik as sl
-from validation.simulation.designs import PROFILED, SELECTION, Design
+from validation.simulation.designs import Design
 
 FIGURES = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -19,15 +19,10 @@ def _replicate(design: Design, number: int) -> Iterator[dict[str, Any]]:
     for label, analysis in design.analyses.items():
         fit = analysis.fit(frame)
         verdict = {"converged": fit.converged, "problems": " ".join(fit.problems)}
-        parameter = design.profiled if label == SELECTION else None
-        profile = sl.profile(fit, parameter) if parameter else None
         for estimand in design.estimands:
             if (row := estimand.read(fit)) is not None:
                 keys = {"replicate": number, "analysis": label, "estimand": estimand.label}
-                yield (wald := {**keys, "truth": estimand.truth, **row[FIGURES], **verdict})
-                if profile:
-                    ends = profile.interval(**estimand.target)[["conf_low", "conf_high"]]
-                    yield {**wald, "analysis": PROFILED, **ends}
+                yield {**keys, "truth": estimand.truth, **row[FIGURES], **verdict}
 
 
 def run(design: Design, replicates: int) -> pd.DataFrame:
