@@ -1,6 +1,7 @@
 import formulaic
 import numpy as np
 import pytest
+from scipy import stats
 
 import selectlik as sl
 from tests.cohorts import fit_with_problems, model, trial
@@ -49,7 +50,7 @@ def test_contrasts_and_their_labels(fit, frame):
     assert numbers(table) == by_hand(fit, frame, (1, {"arm": 1}), (-1, {"arm": 0}))
     assert table["contrast"].tolist() == ["1 - 0"]
     assert (table.conf_high - table.estimate).item() == pytest.approx(
-        1.6448536 * table.std_error.item()
+        stats.t.ppf(0.95, table.df.item()) * table.std_error.item()
     )
     assert sl.contrast(fit, "site", at={"visit": 4}, reference="b")["contrast"].tolist() == [
         "a - b",

@@ -120,7 +120,7 @@ def test_a_profile_interval_ends_where_the_test_rejects(name):
 
 
 def test_an_interval_along_the_slopes_profile_is_the_estimands_own_profile():
-    fit, name = sl.fit(MODEL, FRAME), "outcome:C(visit)[T.4]"
+    fit, name = sl.fit(MODEL, FRAME, information="observed"), "outcome:C(visit)[T.4]"
     along, own = sl.profile(fit, "response:y"), sl.profile(fit, name)
     found, wald = along.interval(parameter=name), fit.conf_int().loc[name]
     exact = np.array([own.conf_low, own.conf_high])
@@ -195,9 +195,8 @@ def test_scales_follow_the_estimands_visit_and_other_slopes_are_disclosed():
     assert listed.worst_case["visit"].item() == 2
     assert listed.table["odds_ratio"].item() == pytest.approx(np.exp(2))
     assert "also holds response[0]:y = 1" in listed.conclusion
-    with pytest.warns(sl.SelectlikWarning, match="boundary: At 1 of 1 points"):
-        free = sl.sensitivity(binary, frame, {"response[1]:y": [0]}, contrast="arm")
-    assert "estimates response[0]:y" in free.conclusion
+    unlisted = sl.sensitivity(binary, frame, {"response[1]:y": [0]}, contrast="arm")
+    assert "also holds response[0]:y = 0" in unlisted.conclusion
     index = sl.isni(binary, frame, contrast="arm").iloc[-1]
     assert index["isni"] == pytest.approx(index.filter(like="isni[").abs().sum())
 
