@@ -117,6 +117,7 @@ def test_the_search_reaches_a_correlation_of_1_past_a_valley():
     for seed in range(12):
         frame = selected(seed)
         fit = fit_with_problems(HECKMAN, frame)
+        assert fit.converged
         for rho in (0.9999, 0.999999):
             assert (
                 fit.llf > fit_with_problems(HECKMAN, frame, fixed={"response:rho": rho}).llf - 1e-3

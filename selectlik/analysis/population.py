@@ -10,6 +10,7 @@ import pandas as pd
 
 from selectlik.analysis.imputation import Imputer
 from selectlik.analysis.sources import Source, require_source
+from selectlik.data.meaning import interpreted
 from selectlik.errors import SelectlikError, as_tuple, listing, require_positive, unknown
 from selectlik.inference.posterior import draw_columns
 from selectlik.model.binding import BoundModel
@@ -127,7 +128,7 @@ def _function(bound: BoundModel, statistic: str | Statistic, by: Any) -> Statist
         if not keys:
             return table.agg(_SUMMARIES[statistic])
         return (
-            table.groupby([frame[key] for key in keys], observed=True, dropna=False)
+            table.groupby([interpreted(frame[key]) for key in keys], observed=True, dropna=False)
             .agg(_SUMMARIES[statistic])
             .stack()
         )

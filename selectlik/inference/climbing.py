@@ -1,12 +1,12 @@
 """From a start to one local maximum."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from selectlik.inference.ascent import Ascent
-from selectlik.inference.surface import Point, Surface, whiten
+from selectlik.inference.surface import Chart, Point, Surface, whiten
 
 #: Distances from the maximum in standard errors: aimed for, accepted, and good enough to explore.
 TARGET, ACCEPTED, ROUGH = 1e-5, 1e-3, 0.05
@@ -74,6 +74,27 @@ class Climber:
             if not reached.value > before + ROUGH:
                 break
         return reached
+
+    def at_limit(self, point: Point, places: Sequence[int], limit: float) -> Point:
+        """With those of the parameters that have run past `limit` held there, as flat directions.
+
+        Each must have a coordinate of its own. Any further out, rounding error hides the maximum.
+        """
+        chart, theta = self.surface.chart, point.theta.copy()
+        if not (past := [place for place in places if abs(theta[place]) > limit]):
+            return point
+        theta[past], free = np.sign(theta[past]) * limit, chart.free.copy()
+        free[past] = False
+        kept = free[chart.free]
+        held = Chart(chart.anchor, free, chart.directions[:, kept], chart.measure[kept])
+        found = replace(self, surface=replace(self.surface, chart=held)).climb(theta)
+        embedding = np.eye(len(kept))[kept]
+        return replace(
+            found,
+            gradient=found.gradient @ embedding,
+            information=embedding.T @ found.information @ embedding,
+            steps=point.steps + found.steps,
+        )
 
     def climb(self, theta: np.ndarray, steps: int = 0) -> Point:
         """Alternate exact curvature with rounds of L-BFGS in the coordinates that it whitens."""

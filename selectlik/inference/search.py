@@ -63,17 +63,16 @@ def search(
         home = merged(found, dependence)[0]
         for side in (-1, 1):
             walk, rises = _walk(climber, home, place, side * size)
+            last = walk[-1].theta if walk else home.theta
             for summit in map(climber.climb, rises):
                 finite = [k for k in dependence if abs(summit.theta[k] / dependence[k]) < _RUNAWAY]
                 found.append(climber.past_inflection(summit, finite))
+                last = max(last, summit.theta, key=lambda theta: side * theta[place])
             stops += walk
-            best = max(point.value for point in found)
-            if (
-                walk
-                and not rises
-                and (limit := _limit(climber, walk[-1], side * size, far_stops, best))
-            ):
-                found.append(limit)
+            # A walk that was given up as hopeless has not come this far.
+            if last[place] / (side * size) > _STOPS[-1] - 0.2:
+                best = max(point.value for point in found)
+                found += _limit(climber, last, place, side * size, far_stops, best)
             advance()
     return found, stops
 
@@ -89,21 +88,21 @@ def far_stops_for(bound: BoundModel, adaptive: bool) -> np.ndarray:
 
 
 def _limit(
-    climber: Climber, last: Stop, size: float, far_stops: np.ndarray, best: float
-) -> Point | None:
-    """The maximum at the boundary past the `last` stop, unless it is implausible.
+    climber: Climber, theta: np.ndarray, place: int, size: float, far_stops: np.ndarray, best: float
+) -> list[Point]:
+    """The maximum at the boundary beyond `theta`, unless it is implausible.
 
     Nearly every profile ends on a slight rise, which says nothing if it is far below the `best`.
     """
-    place, theta, value, rising = last.place, last.theta, last.value, False
-    for stop in far_stops[far_stops > theta[place] / size]:
+    if not len(far_stops := far_stops[far_stops > theta[place] / size]):
+        return []
+    value, rising = climber.surface.probe(theta).value, False
+    for stop in far_stops:
         if value < best - _WITHIN_REACH:
-            return None
+            return []
         reached = climber.steepened(theta, place, stop * size)
         theta, value, rising = reached.theta, reached.value, reached.value > value
-    if not (rising and value > best - _PLAUSIBLE):
-        return None
-    return climber.climb(theta)
+    return [climber.climb(theta)] if rising and value > best - _PLAUSIBLE else []
 
 
 def leaves_sign_open(stop: Stop, summit: Point) -> bool:

@@ -22,6 +22,7 @@ from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point, Surface
 from selectlik.model.likelihood import contributions_of
 from selectlik.model.totals import Totals, roughened
+from selectlik.responses.bound_threshold import BoundThreshold
 
 #: A cohort more than twice this size is explored on a random subsample of it. Adaptive integrals
 #: cost about a hundred times more each, so they are explored on fewer.
@@ -31,6 +32,8 @@ _GROWTH = 8
 #: A summit this far below the subsample's best is far lower still in the whole cohort.
 _OUT_OF_CONTENTION = 25.0
 _ADAPTIVE_SLACK = 0.3
+#: On Fisher's scale, a correlation within 1e-14 of 1.
+_UNIT_CORRELATION = 17.0
 MOST_STEPS = 1000
 
 
@@ -131,6 +134,12 @@ class Expedition:
                 found = merged(found + more, dependence)
             explorer = larger
         self.advance()
+        if isinstance(self.setup.bound.response, BoundThreshold):
+            found = [
+                climber.at_limit(point, list(dependence), _UNIT_CORRELATION) for point in found
+            ]
+            if keep_first:
+                first = climber.at_limit(first, list(dependence), _UNIT_CORRELATION)
         chosen = first if keep_first else found[0]
         rising = sorted(stops, key=lambda each: each.value)
         doubts = {

@@ -17,10 +17,13 @@ from selectlik.analysis.profiles import Profile
 from selectlik.analysis.sensitivity_result import Sensitivity
 from selectlik.analysis.sources import Source
 from selectlik.data.files import write_atomically
+from selectlik.data.sampling import Sampling
 from selectlik.errors import SelectlikError
 from selectlik.inference import Fit, Posterior
 from selectlik.inference.description import model_entries, parameter_sections
 from selectlik.inference.priors import prior_label, prior_text
+from selectlik.model.binding import BoundModel
+from selectlik.model.selection import columns_named
 from selectlik.report import markup, plots
 
 _PACKAGES = (
@@ -257,9 +260,12 @@ class _Report:
                 yield markup.element("p", f"There is no plot of {plot.__name__}. {error}")
 
 
-def _data_hash(frame: pd.DataFrame) -> str:
+def _data_hash(bound: BoundModel) -> str:
+    """Of the columns that the model uses."""
+    sampling = bound.design.sampling if bound.design else Sampling(bound.panel.frequency_column)
     digest = hashlib.sha256()
-    for name, own in frame.items():
+    for name in columns_named(bound.panel.frame.columns, bound.model, sampling):
+        own = bound.panel.series(name)
         values = own.astype(str) if own.dtype == object else own
         digest.update(
             str(name).encode()
@@ -274,9 +280,7 @@ def _provenance(source: Source, given: Mapping[str, object]) -> Iterator[str]:
         "Versions": f"{versions}, Python {platform.python_version()}",
         "Device": str(source.hardware),
         "Model": repr(source.model),
-        f"Hash of the {'pilot' if source.bound.pieces else 'table'}": _data_hash(
-            source.bound.panel.frame
-        ),
+        f"Hash of the {'pilot' if source.bound.pieces else 'table'}": _data_hash(source.bound),
         "Seed": source.seed if isinstance(source, Posterior) else "None is needed",
         **given,
     }
