@@ -168,3 +168,11 @@ def test_means_under_assignment_are_those_of_the_potential_outcomes():
     assert table["estimate"].diff().iloc[1] == pytest.approx(effect["estimate"])
     found = sl.contrast(fit, "treated").iloc[0]
     assert found[NUMBERS].tolist() == pytest.approx(effect[NUMBERS].tolist(), rel=1e-3)
+
+
+def test_a_visit_without_a_row_is_imputed_even_if_everybody_was_seen_once():
+    frame = people().assign(id=range(80), visit=np.arange(80) // 40)
+    outcome = sl.Gaussian("y ~ arm", covariance="independent")
+    selection = sl.SelectionModel(outcome, sl.Ignorable(), id="id", visit="visit", visits=[0, 1])
+    completed = sl.impute(sl.fit(selection, frame), m=2)[0]
+    assert (completed.groupby("id")["y"].nunique() == 2).all()

@@ -52,6 +52,12 @@ def test_files_of_format_1_still_open():
         assert "Converged" in loaded.summary()
 
 
+def test_a_fit_of_format_1_is_the_same_when_saved_again(tmp_path):
+    old = sl.load(SAVED / "1_fit.selectlik")
+    sl.save(old, tmp_path / "fit")
+    assert sl.load(tmp_path / "fit").summary() == old.summary()
+
+
 def test_what_cannot_be_read_is_named_and_a_failed_save_loses_nothing(tmp_path, monkeypatch):
     whole, path = (SAVED / "1_fit.selectlik").read_bytes(), tmp_path / "fit"
     path.write_bytes(whole[:-200])

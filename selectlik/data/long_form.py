@@ -9,18 +9,20 @@ from selectlik.data.panel import Panel
 from selectlik.errors import SelectlikError
 
 
-def long_frame(covariates: Covariates) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+def long_frame(covariates: Covariates, outcome: str) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """The panel's table with a row for every due visit, and each row's visit and participant."""
     panel, frame = covariates.panel, covariates.panel.frame
     rows = panel.rows.astype(int)
     participants, visits = np.nonzero((panel.due & (rows < 0)).T)
     if len(visits):
         rows[visits, participants] = len(frame) + np.arange(len(visits))
-        frame = _extended(covariates, visits, participants)
+        frame = _extended(covariates, outcome, visits, participants)
     return frame, *np.divmod(np.argsort(rows, axis=None)[-len(frame) :], rows.shape[1])
 
 
-def _extended(covariates: Covariates, visits: np.ndarray, participants: np.ndarray) -> pd.DataFrame:
+def _extended(
+    covariates: Covariates, outcome: str, visits: np.ndarray, participants: np.ndarray
+) -> pd.DataFrame:
     """With a row for each of those cells, which has the columns that are constant within each
     participant, or within each visit. Its values are copies of other rows', so types do not change.
     """
@@ -29,7 +31,8 @@ def _extended(covariates: Covariates, visits: np.ndarray, participants: np.ndarr
     columns = []
     for name, column in frame.items():
         sources = np.full(len(visits), -1)
-        if not is_nested(column):
+        # The outcome looks constant too, if nobody has two different values of it.
+        if name != outcome and not is_nested(column):
             # As codes, which any type has, with spaces around a label making no difference.
             codes = pd.factorize(interpreted(column))[0]
             groupings = [(row_participant, participants), (row_visit, visits)]

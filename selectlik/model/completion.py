@@ -35,7 +35,8 @@ def spelled_out(bound: BoundModel) -> BoundModel:
     if bound.panel.frequencies is not None:
         bound = _rebound(bound, one_row_per_person(bound.panel), weights)
     if (bound.panel.due & (bound.panel.rows < 0)).any():
-        bound = _rebound(bound, long_frame(bound.covariates)[0], weights)
+        frame = long_frame(bound.covariates, bound.model.outcome.variable.variables[0])[0]
+        bound = _rebound(bound, frame, weights)
     needed = bound.model.outcome.needs(bound.panel.due)
     return replace(bound, outcome=bound.outcome.on(bound.covariates, needed))
 

@@ -13,6 +13,7 @@ from selectlik.data.pilot import hashes_of, pilot_rows
 from selectlik.data.reading.arrow import as_array, joined, table_from
 from selectlik.data.sampling import SampleDesign, Sampling
 from selectlik.data.subtotals import Subtotals, joined_subtotals
+from selectlik.data.tables import converted
 from selectlik.data.weights import nobody_left, raw_weights, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, listing
@@ -48,7 +49,7 @@ def first_pass(
     weights = sampling.freq_weights, sampling.sampling_weights
 
     def surveyed(table: pa.Table, rows: np.ndarray, first_label: int) -> Survey:
-        frame = table.to_pandas(split_blocks=True)
+        frame = converted(table, split_blocks=True)
         frame.index += first_label
         if (panel := weighted_panel(model.arrange, frame, *weights)) is None:
             return Survey(table[:0], rows[:0], np.zeros(0, np.uint64), 0)

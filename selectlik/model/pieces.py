@@ -14,6 +14,7 @@ from selectlik.data.parquet_files import Files, Piece, Share
 from selectlik.data.reading.arrow import joined
 from selectlik.data.sampling import Sampling
 from selectlik.data.subtotals import Subtotals, joined_subtotals
+from selectlik.data.tables import converted
 from selectlik.data.weights import raw_weights, weighted_panel
 from selectlik.engine import hosts
 from selectlik.errors import SelectlikError, TooLittleVariation
@@ -140,7 +141,7 @@ class Pieces:
             known = joined([others, piece.table])[model.id]
             ours, theirs = known[: len(others)].to_pandas(), known[len(others) :].to_pandas()
             others = others.filter(~ours.isin(theirs[theirs.isin(ours)]).to_numpy())
-        frame = joined([others, piece.table]).to_pandas(split_blocks=True)
+        frame = converted(joined([others, piece.table]), split_blocks=True)
         frame.index += piece.first_row - len(others)
         weights = self.sampling.freq_weights, self.sampling.sampling_weights
         panel = weighted_panel(model.arrange, frame, *weights)

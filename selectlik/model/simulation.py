@@ -91,7 +91,7 @@ def simulate(
 def as_frame(generator: Generator, draw: Draw, complete: bool) -> pd.DataFrame:
     model, panel = generator.model, generator.covariates.panel
     variable, mechanism = model.outcome.variable, model.mechanism
-    frame, visits, participants = long_frame(generator.covariates)
+    frame, visits, participants = long_frame(generator.covariates, variable.variables[0])
     name, shown = variable.variables[0], panel.due if complete else draw.seen
 
     def by_row(grid: np.ndarray) -> np.ndarray:
@@ -161,7 +161,8 @@ def generator_for(
     seen = recorded_cells(model, panel)
     if (model.coarsening or model.truncation) and (panel.due & (panel.rows < 0)).any():
         # Bounds are read row by row, so every visit needs its row before anything is drawn.
-        return generator_for(source, long_frame(Covariates(panel, seen))[0], values_of)
+        frame = long_frame(Covariates(panel, seen), model.outcome.variable.variables[0])[0]
+        return generator_for(source, frame, values_of)
     has_design = isinstance(model.mechanism, Threshold) or model.coarsening or model.truncation
     if bound is None and seen.any() and (model.mechanism.needs_schedule or not has_design):
         # The data then choose the modelled visits and the levels, just as they would for a fit.

@@ -17,6 +17,7 @@ from pyarrow import feather
 
 from selectlik.data.files import write_atomically
 from selectlik.data.sampling import Sampling
+from selectlik.data.tables import AS_SAVED
 from selectlik.errors import SelectlikError
 from selectlik.inference import Fit, Posterior
 from selectlik.inference.priors import prior_text
@@ -27,6 +28,7 @@ from selectlik.numerics.constraints import Direct
 from selectlik.numerics.precision import in_float64
 from selectlik.responses import Heckman
 from selectlik.storage.encoding import decode, encode
+from selectlik.storage.version_1 import bind_version_1
 
 FORMAT, VERSION = "selectlik", 2
 _KINDS: dict[str, type] = {"fit": Fit, "posterior": Posterior}
@@ -53,6 +55,8 @@ def save(result: Fit | Posterior, path: str | os.PathLike) -> None:
         "names": bound.parameters.names,
         "direct": any(isinstance(each, Direct) for each in bound.parameters.constraints),
         "basis": bases[0][1] if bases else np.zeros((0, 0)),
+        # A result that came from version 1 goes on reading its labels as that did.
+        "as_saved": bool(bound.panel.frame.attrs.get(AS_SAVED)),
         "fields": fields,
     }
     manifest: dict[str, Any] = {
@@ -100,7 +104,9 @@ def load(path: str | os.PathLike, model: SelectionModel | None = None) -> Any:
             arrays = np.load(io.BytesIO(archive.read("arrays.npz")), allow_pickle=False)
             frame = feather.read_table(pa.BufferReader(archive.read("data.arrow"))).to_pandas()
         content = {name: decode(own, arrays, model) for name, own in manifest["content"].items()}
-        return _KINDS[manifest["kind"]](bound=_rebuilt(content, frame), **content["fields"])
+        # The fields that version 1 lacks have defaults that give the intervals it was saved with.
+        bound = _rebuilt(content, frame, manifest["version"])
+        return _KINDS[manifest["kind"]](bound=bound, **content["fields"])
     except SelectlikError:
         raise
     except OSError as error:
@@ -110,7 +116,6 @@ def load(path: str | os.PathLike, model: SelectionModel | None = None) -> Any:
 
 
 def _check_version(manifest: dict, path: object) -> None:
-    # Version 1 lacks only fields whose defaults give the intervals that it was saved with.
     if manifest["format"] != FORMAT or manifest["version"] not in range(1, VERSION + 1):
         raise SelectlikError(
             f"{path} has format version {manifest['version']}, from selectlik "
@@ -119,8 +124,10 @@ def _check_version(manifest: dict, path: object) -> None:
         )
 
 
-def _rebuilt(content: dict[str, Any], frame: pd.DataFrame) -> BoundModel:
-    bound = bind(content["model"], frame, content["sampling"])
+def _rebuilt(content: dict[str, Any], frame: pd.DataFrame, version: int) -> BoundModel:
+    if version == 1 or content["as_saved"]:
+        frame.attrs[AS_SAVED] = True
+    bound = (bind_version_1 if version == 1 else bind)(content["model"], frame, content["sampling"])
     outcome = bound.outcome.in_coordinates(content["direct"], content["basis"])
     bound = dataclasses.replace(bound, outcome=outcome)
     if bound.parameters.names != content["names"]:
