@@ -12,7 +12,7 @@ import pandas as pd
 
 from selectlik.data.panel import Panel
 from selectlik.data.tails import heap_p_value
-from selectlik.errors import SelectlikError, SelectlikWarning, listing
+from selectlik.errors import SelectlikError, listing
 
 MISSING_WORDS = (
     ".",
@@ -42,7 +42,7 @@ _ENOUGH = 30
 _RARE = 0.1
 
 
-class UndeclaredCode(SelectlikWarning, SelectlikError):
+class UndeclaredCode(SelectlikError):
     """A code for missing in a cell that is needed."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from selectlik.data import tails
 from selectlik.data.codes import in_words, remedy
 from selectlik.data.sampling import Sampling
+from selectlik.data.tables import PROBLEMS
 from selectlik.data.weights import not_whole
 from selectlik.errors import SelectlikWarning, listing
 from selectlik.model.census import CODE, FRACTIONAL, TAILS, Census
@@ -19,9 +20,6 @@ from selectlik.responses import Rounded
 
 if TYPE_CHECKING:
     from selectlik.model.binding import BoundModel
-
-#: Where `read` leaves its doubts in a frame's `attrs`, as [code, column or None, sentence].
-READING = "selectlik_problems"
 
 
 def data_problems(bound: BoundModel, census: Census) -> dict[str, str]:
@@ -50,7 +48,7 @@ def warn_of(problems: Mapping[str, str], stacklevel: int) -> None:
 
 def _from_reading(bound: BoundModel) -> Iterator[tuple[str, str]]:
     sampling = bound.design.sampling if bound.design else Sampling(bound.panel.frequency_column)
-    for code, column, sentence in bound.panel.frame.attrs.get(READING, ()):
+    for code, column, sentence in bound.panel.frame.attrs.get(PROBLEMS, ()):
         if column is None or columns_named([column], bound.model, sampling):
             yield code, sentence
 
