@@ -104,6 +104,24 @@ def test_it_starts_at_the_estimates_with_the_fits_weights(irregular, tmp_path):
     np.testing.assert_allclose(traced, fit.theta, atol=1e-9)
 
 
+def test_one_row_is_simulated_and_predicted_as_in_the_cohort():
+    frame = trial(120, 3).dropna().assign(week=lambda table: table["visit"] ** 2)
+    outcome = sl.Gaussian("y ~ scale(base) + week", covariance="independent")
+    fit = fit_with_problems(model(outcome, "~ center(week)"), frame)
+    row = frame[frame["id"] == visits_seen(frame).idxmin()]
+    drawn = sl.simulate(fit, row, {"outcome:sigma": 1e-9}, complete=True)
+    assert drawn["week"].tolist() == [1, 4, 9]
+    np.testing.assert_allclose(np.diff(drawn["y"]) / [3, 5], fit.params["outcome:week"], atol=1e-7)
+    expected = sl.predict(fit).loc[row.index, "population"]
+    np.testing.assert_allclose(sl.predict(fit, row)["population"], expected)
+
+
+def test_predictions_for_a_few_participants_without_a_schedule(irregular):
+    fit, frame = irregular
+    found, expected = sl.predict(fit, frame[:6]), sl.predict(fit)[:6]
+    np.testing.assert_allclose(found["population"], expected["population"])
+
+
 @pytest.mark.parametrize("count", [1, 7])
 def test_a_participant_with_any_number_of_occasions(irregular, count):
     fit, times = irregular[0], np.linspace(1, 40, count)

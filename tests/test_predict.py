@@ -90,7 +90,7 @@ def test_overlap_finds_rows_with_no_counterpart():
     assert table.loc["observed", "outside"] == pytest.approx(
         1 - predicted["in_overlap"][seen].mean()
     )
-    assert sl.predict(fit, pd.DataFrame({"x": 0, "z": [0, -9]}))["in_overlap"].tolist() == [
+    assert sl.predict(fit, pd.DataFrame({"x": 0, "z": [0, -8.5]}))["in_overlap"].tolist() == [
         True,
         False,
     ]

@@ -16,8 +16,9 @@ from selectlik.errors import SelectlikError, SelectlikWarning, require_positive,
 from selectlik.inference.result import Fit
 from selectlik.model.binding import BoundModel
 from selectlik.model.cell_means import reported_levels
-from selectlik.model.reading import read_covariates, recorded_cells
-from selectlik.model.simulation import arrange_like, placeholder_treatment
+from selectlik.model.new_data import arrange_like, covariates_like
+from selectlik.model.reading import recorded_cells
+from selectlik.model.simulation import placeholder_treatment
 from selectlik.numerics.precision import in_float64
 from selectlik.responses import Censored
 from selectlik.responses.bound_threshold import BoundThreshold
@@ -61,7 +62,7 @@ def _table(fit: Source, fitted: Predicted, data: Any, draws: int | None, seed: i
     if data is not None:
         panel = arrange_like(bound, data)
         unset = placeholder_treatment(fit.model, panel, bound)
-        covariates = read_covariates(fit.model, panel, recorded_cells(fit.model, panel), unset)
+        covariates = covariates_like(bound, panel, recorded_cells(fit.model, panel), unset)
     own = fitted if data is None else _predicted(fit, covariates, draws, seed)
     panel = covariates.panel
     treatment = bound.model.treatment

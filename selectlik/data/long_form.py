@@ -47,9 +47,10 @@ def _extended(
         if name == panel.visit_column and (sources < 0).any():
             added = _labels(panel.visits[visits], column)
         elif (
-            (sources < 0).all()
-            and (read := covariates.columns.get(name))
+            (read := covariates.columns.get(name))
             and 1 in read.values.shape
+            # In a few rows, a column that belongs to the visit can look like a participant's.
+            and ((sources < 0).all() or (len(read.values) > 1 and name != panel.visit_column))
         ):
             values = np.broadcast_to(read.values, panel.rows.shape)[visits, participants]
             known = np.flatnonzero(~np.isnan(values))

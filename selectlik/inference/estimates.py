@@ -29,9 +29,10 @@ def _describe(
 def describe(bound: BoundModel, theta: np.ndarray) -> tuple:
     """(Jacobians, values) of the natural parameters and of a Gaussian outcome's covariances."""
     outcome = bound.outcome
-    gaussian = (
-        (outcome.kernel(), outcome.typical_timing()) if isinstance(outcome, BoundGaussian) else None
-    )
+    gaussian = None
+    if isinstance(outcome, BoundGaussian):
+        timing = bound.pieces.typical_timing(bound) if bound.pieces else outcome.typical_timing()
+        gaussian = outcome.kernel(), timing
     return jax.tree.map(np.array, _describe(bound.split, bound.parameters.natural, gaussian, theta))
 
 

@@ -19,6 +19,7 @@ from selectlik.inference.uncertainty import Uncertainty
 from selectlik.inference.wald import Estimates, Range, critical_value, wald_columns
 from selectlik.model.binding import BoundModel
 from selectlik.model.selection import SelectionModel
+from selectlik.numerics.warning_filters import keeping_filters
 from selectlik.responses.bound_threshold import BoundThreshold
 
 # A profile is made of fits.
@@ -181,6 +182,7 @@ class Fit:
         """The intervals of `tidy`, which names each one's method."""
         return self.tidy(level=level).set_index(self.params.index)[["conf_low", "conf_high"]]
 
+    @keeping_filters()
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """One row for each parameter. There is no test of 0 where 0 is the edge of the range."""
         others = ~self.params.index.isin(self.profiled)
@@ -208,6 +210,7 @@ class Fit:
         for doubt in doubts:
             warnings.warn(doubt, SelectlikWarning, stacklevel=4)
 
+    @keeping_filters()
     def summary(self) -> str:
         return summary.summarise(self)
 

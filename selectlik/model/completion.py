@@ -17,9 +17,9 @@ from selectlik.errors import SelectlikError, listing
 from selectlik.marginalization.draws import draw_tilted
 from selectlik.model.binding import BoundModel
 from selectlik.model.contribution import Contribution, Participant
+from selectlik.model.new_data import arrange_like
 from selectlik.model.reading import read_covariates, read_outcomes
 from selectlik.model.regimes import RegimeCompletion, regimes
-from selectlik.model.simulation import arrange_like
 from selectlik.model.totals import plan_for
 from selectlik.numerics.pytrees import pytree
 from selectlik.responses.bound_threshold import BoundThreshold

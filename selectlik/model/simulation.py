@@ -17,6 +17,7 @@ from selectlik.errors import SelectlikError, SelectlikWarning, listing, require_
 from selectlik.model.binding import BoundModel, bind
 from selectlik.model.data_problems import possible_codes, warn_of
 from selectlik.model.generator import Draw, Generator
+from selectlik.model.new_data import arrange_like, covariates_like
 from selectlik.model.parameters import Parameters
 from selectlik.model.reading import read_covariates, recorded_cells
 from selectlik.model.selection import SelectionModel
@@ -123,17 +124,6 @@ def as_frame(generator: Generator, draw: Draw, complete: bool) -> pd.DataFrame:
     return frame.assign(**columns)
 
 
-def arrange_like(bound: BoundModel, data: Any) -> Panel:
-    """Other data, on a fit's schedule."""
-    model = bound.model
-    if model.visit is not None and bound.panel.scheduled:
-        model = replace(model, visits=bound.panel.visits.tolist())
-    panel = model.arrange(data)
-    if len(panel.visits) != len(bound.panel.visits):
-        raise SelectlikError("These data do not have the fit's visits.")
-    return panel
-
-
 def placeholder_treatment(
     model: SelectionModel, panel: Panel, bound: BoundModel | None
 ) -> Column | None:
@@ -150,6 +140,7 @@ def generator_for(
     bound, model = (source, source.model) if isinstance(source, BoundModel) else (None, source)
     if bound is None and data is None:
         raise SelectlikError("Simulating from a model needs data (the covariates) and params.")
+    coded_like = None if data is None else bound
     if bound and data is None:
         bound.require_whole("Simulating the fitted participants")
         data = (
@@ -159,15 +150,21 @@ def generator_for(
         )
     panel = arrange_like(bound, data) if bound else model.arrange(data)
     seen = recorded_cells(model, panel)
+
+    def read(treatment: Column | None) -> Covariates:
+        if coded_like:
+            return covariates_like(coded_like, panel, seen, treatment)
+        return read_covariates(model, panel, seen, treatment)
+
     if (model.coarsening or model.truncation) and (panel.due & (panel.rows < 0)).any():
         # Bounds are read row by row, so every visit needs its row before anything is drawn.
-        frame = long_frame(Covariates(panel, seen), model.outcome.variable.variables[0])[0]
+        frame = long_frame(read(None), model.outcome.variable.variables[0])[0]
         return generator_for(source, frame, values_of)
     has_design = isinstance(model.mechanism, Threshold) or model.coarsening or model.truncation
     if bound is None and seen.any() and (model.mechanism.needs_schedule or not has_design):
         # The data then choose the modelled visits and the levels, just as they would for a fit.
         bound = bind(model, data)
-    covariates = read_covariates(model, panel, seen, placeholder_treatment(model, panel, bound))
+    covariates = read(placeholder_treatment(model, panel, bound))
     needed = model.outcome.needs(panel.due)
     if bound is None:
         recorded = replace(model.outcome.read(panel, required=False), seen=seen)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from selectlik.errors import SelectlikError
+from selectlik.numerics.warning_filters import keeping_filters
 
 
 def in_float64[**Arguments, Result](
@@ -18,7 +19,7 @@ def in_float64[**Arguments, Result](
 
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), keeping_filters():
             return function(*args, **kwargs)
 
     return wrapped

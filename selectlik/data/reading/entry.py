@@ -41,6 +41,7 @@ _FORMATS: dict[str, tuple[Callable[[Path, Request], Found], tuple[str, ...]]] = 
 
 
 @keeping_filters()
+@keeping_filters()
 def read(
     path: Any,
     *,
