@@ -15,6 +15,7 @@ from selectlik.inference.summits import Expedition
 from selectlik.model.binding import bind
 from selectlik.model.totals import Totals
 from selectlik.model.unresolved import unresolved_errors
+from selectlik.model.unseen_means import missing_in_one_row
 from tests.cohorts import fit_with_problems, long_frame, model
 
 GAP, SDS = 30.0, np.array([1.0, 0.05])
@@ -126,6 +127,16 @@ def test_a_step_under_a_built_in_outcome_has_the_right_value_and_slope(outcome, 
     )
     assert value == pytest.approx(0.2 + 0.4 * law.sf(0.5), rel=1e-8)
     assert gradient[0] == pytest.approx(0.4 * law.pdf(0.5), rel=1e-7)
+
+
+def test_the_chance_and_mean_of_a_missing_value_take_both_modes(x64):
+    frame = pd.DataFrame({"y": [np.nan, 0.3, -1.0, GAP]})
+    unseen = bind(sl.SelectionModel(MIXTURE, STEP), frame).never_seen()
+    chances, means = missing_in_one_row(unseen, np.zeros(2))
+    low, high = chances_of_missing(0, 0)
+    np.testing.assert_allclose(chances, low + high, rtol=1e-8)
+    moment = 0.5 * 0.4 * stats.norm.pdf(0.5) + GAP * high
+    np.testing.assert_allclose(means, moment / (low + high), rtol=1e-8)
 
 
 def test_one_missed_visit_of_several_is_a_one_dimensional_integral(x64):

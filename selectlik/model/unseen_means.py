@@ -14,7 +14,8 @@ from selectlik.marginalization.draws import Drawn
 from selectlik.marginalization.laws import DensityLaw, DiscreteLaw, GaussianLaw, StudentLaw
 from selectlik.model.binding import BoundModel
 from selectlik.model.contribution import Contribution, Participant
-from selectlik.model.totals import plan_for
+from selectlik.model.likelihood import contributions_of
+from selectlik.model.totals import Totals, plan_for
 
 
 def _expected(each: Contribution, theta: jax.Array, own: Participant) -> jax.Array:
@@ -61,3 +62,10 @@ class UnseenMeans:
         for own, kernel, items, size in self._parts:
             means[own] = in_chunks(_expected, (kernel, theta), items, size)[:, self.visit]
         return means
+
+
+def missing_in_one_row(unseen: BoundModel, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For participants with one outcome, unseen: its chance of being so, and its mean if it is."""
+    unseen = unseen.with_weights(np.ones(unseen.count))
+    chances = np.exp(contributions_of(Totals.of(unseen), theta))
+    return chances, UnseenMeans(unseen, 0, np.arange(unseen.count), 0)(theta)
