@@ -87,7 +87,9 @@ def test_custom_and_built_in_components_give_the_same_fit():
     ]
     responses = [sl.Nonresponse("~ y"), sl.CustomResponse(log_logistic, np.zeros(2))]
     built_in, *others = (
-        sl.fit(sl.SelectionModel(f, g), frame) for f in outcomes for g in responses
+        sl.fit(sl.SelectionModel(f, g), frame, information="observed")
+        for f in outcomes
+        for g in responses
     )
     for fit in others:
         assert fit.llf == pytest.approx(built_in.llf, abs=1e-6)
