@@ -45,6 +45,11 @@ def is_discrete(expression: Expression) -> bool:
 
 def taught(expression: Expression, table: pd.DataFrame) -> Expression:
     """With the centres, scales and knots that it still lacks, learnt from `table`."""
+    if expression.format_1:
+        raise SelectlikError(
+            f"format_1({expression.text}) is computed as an earlier version did, which cannot be "
+            "done for these data. Write the model anew, without format_1(), and refit it."
+        )
     learnt = dict(expression.learnt)
     for call in _learning_calls(expression.code):
         if (key := ast.unparse(call)) not in learnt:

@@ -23,6 +23,8 @@ CONTRASTS = (
     *("Treatment", "Sum", "Helmert", "Diff", "Poly", "contr.treatment", "contr.SAS", "contr.sum"),
     *("contr.helmert", "contr.diff", "contr.poly"),
 )
+#: Marks a factor that is computed as it was for a result saved in format 1.
+FORMAT_1 = "format_1"
 _NOT_COLUMNS = (*CONTRASTS, *CONSTANTS)
 _LOGICAL = (ast.BitAnd, ast.BitOr, ast.BitXor)
 _SYNTAX = (
@@ -47,6 +49,8 @@ class Expression:
     variables: tuple[str, ...]
     #: For each call that has learnt from data, such as scale(v0), its transform.
     learnt: Mapping[str, Transform] = field(default_factory=dict, compare=False, repr=False)
+    #: Whether the formula has it inside format_1(), which `text` and `code` leave out.
+    format_1: bool = field(default=False, repr=False)
 
     @property
     def placeholders(self) -> list[str]:
@@ -79,14 +83,23 @@ def parse(text: str, *, is_name: bool = False) -> ast.expr:
 
 
 def check(text: str, tree: ast.expr, recognise: Recogniser = lambda _: None) -> Expression:
-    renamer = _Renamer(text, recognise)
+    format_1 = False
+    match tree:
+        case ast.Call(func=ast.Name(id=name), args=[inner], keywords=[]) if name == FORMAT_1:
+            text, tree, format_1 = text[len(FORMAT_1) + 1 : -1], inner, True
+    renamer = _Renamer(text, recognise, format_1)
     try:
         code = ast.unparse(renamer.visit(tree))
     except RecursionError:
         raise SelectlikError(f"{text[:40]!r}... is too long. Compute it as a column.") from None
     if not renamer.variables:
         raise SelectlikError(f"{text!r} in the formula uses no column. Remove it.")
-    return Expression(text, code, tuple(renamer.variables))
+    return Expression(text, code, tuple(renamer.variables), format_1=format_1 and code != "v0")
+
+
+def require_current(expression: Expression) -> None:
+    """Refuse a form that is allowed only inside format_1()."""
+    check(expression.text, parse(expression.code))
 
 
 class _Unquote(ast.NodeTransformer):
@@ -110,7 +123,7 @@ def _is_basis(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and ast.unparse(node.func) in _BASES
 
 
-def _has_column(node: ast.AST) -> bool:
+def has_column(node: ast.AST) -> bool:
     functions = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
     names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
     return any(each not in functions and each.id not in _NOT_COLUMNS for each in names)
@@ -139,15 +152,15 @@ def _lacks_brackets(node: ast.AST) -> bool:
 
     match node:
         case ast.BinOp(left=left, right=right) if is_logical(node):
-            return not (_has_column(left) and _has_column(right))
+            return not (has_column(left) and has_column(right))
         case ast.Compare(comparators=operands):
             return any(map(is_logical, operands))
     return False
 
 
 class _Renamer:
-    def __init__(self, text: str, recognise: Recogniser) -> None:
-        self.text, self.recognise = text, recognise
+    def __init__(self, text: str, recognise: Recogniser, format_1: bool) -> None:
+        self.text, self.recognise, self.format_1 = text, recognise, format_1
         self.variables: list[str] = []
 
     def visit(self, node: ast.AST) -> ast.AST:
@@ -166,7 +179,7 @@ class _Renamer:
             self._check_options(node)
         elif not isinstance(node, _SYNTAX) or not _is_harmless(node):
             raise self._refusal(ast.unparse(node) or type(node).__name__)
-        elif _lacks_brackets(node):
+        elif _lacks_brackets(node) and not self.format_1:
             raise SelectlikError(
                 f"In {self.text!r}, &, | and ^ join things that are true or false. Put each "
                 "comparison in brackets, as in (x > 1) & (z < 2), and write a power as x**2."
@@ -202,7 +215,7 @@ class _Renamer:
         knots = [*call.args[2:3], *(each.value for each in call.keywords if each.arg == "knots")]
         degree = call.args[3:4] if ast.unparse(call.func) == "bs" else []
         sizes = [getattr(each, "value", np.inf) or 0 for each in (*call.args[1:2], *degree, *named)]
-        sizes += [np.inf if _has_column(each) else len(getattr(each, "elts", ())) for each in knots]
+        sizes += [np.inf if has_column(each) else len(getattr(each, "elts", ())) for each in knots]
         nested = [own for each in call.args[:1] for own in ast.walk(each) if _is_basis(own)]
         if nested or not all(is_number(size) and size <= MOST_DEGREES for size in sizes):
             raise SelectlikError(
@@ -212,10 +225,10 @@ class _Renamer:
 
     def _check_options(self, call: ast.Call) -> None:
         """An option that was a column would be kept from the fit, and applied to other rows."""
-        if (name := ast.unparse(call.func)) not in ("C", *LEARNING):
+        if self.format_1 or (name := ast.unparse(call.func)) not in ("C", *LEARNING):
             return
         first, *options = [*(call.args or [ast.Constant(0)]), *(k.value for k in call.keywords)]
-        if not _has_column(first) or any(map(_has_column, options)):
+        if not has_column(first) or any(map(has_column, options)):
             raise SelectlikError(
                 f"In {self.text!r}, {name}() takes a column first, and then options that are "
                 "written out. Put a label in quotes."

@@ -21,6 +21,9 @@ from selectlik.data.expressions import CONTRASTS, Expression, Recogniser
 from selectlik.data.transforms import Basis
 from selectlik.errors import SelectlikError, listing
 
+# Its encoder is a kind of the one here.
+lazy from selectlik.data.format_1 import format_1_codings
+
 #: A term is a product of factors. The intercept is the empty one.
 Term = tuple[Expression, ...]
 #: Columns whose sum is this close to 1 everywhere span the intercept.
@@ -237,6 +240,8 @@ def learn_codings(
     """The full encoder and, if the factor spans the intercept, the reduced one, each with its
     columns on `table`. `check_levels` is given their number before each gets a column.
     """
+    if expression.format_1:
+        return format_1_codings(expression, table, check_levels)
     value = _value(expression := taught(expression, table), table)
     encoders = [Encoder(expression)]
     if isinstance(value, Basis):
@@ -275,7 +280,9 @@ def learn(expression: Expression, table: pd.DataFrame, reduced: bool) -> tuple[E
         limits.check_levels(expression.text, count)
         limits.check_values(expression.text, count, count * len(table))
 
-    return learn_codings(expression, table, check_levels)[-1 if reduced else 0]
+    encoder, columns = learn_codings(expression, table, check_levels)[-1 if reduced else 0]
+    # In format 1, an indicator with many levels stood for its last.
+    return encoder, columns[-1:] if expression.format_1 else columns
 
 
 @functools.lru_cache(maxsize=256)

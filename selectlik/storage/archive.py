@@ -6,6 +6,7 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from selectlik.inference import Fit, Posterior
 from selectlik.inference.priors import prior_text
 from selectlik.model import SelectionModel
 from selectlik.model.binding import BoundModel, bind
+from selectlik.model.data_problems import warn_of
 from selectlik.model.selection import columns_named
 from selectlik.numerics.constraints import Direct
 from selectlik.numerics.precision import in_float64
@@ -103,16 +105,17 @@ def load(path: str | os.PathLike, model: SelectionModel | None = None) -> Any:
             _check_version(manifest, path)
             arrays = np.load(io.BytesIO(archive.read("arrays.npz")), allow_pickle=False)
             frame = feather.read_table(pa.BufferReader(archive.read("data.arrow"))).to_pandas()
-        content = {name: decode(own, arrays, model) for name, own in manifest["content"].items()}
-        # The fields that version 1 lacks have defaults that give the intervals it was saved with.
-        bound = _rebuilt(content, frame, manifest["version"])
-        return _KINDS[manifest["kind"]](bound=bound, **content["fields"])
+        result = _rebuilt(manifest, frame, lambda encoded: decode(encoded, arrays, model))
     except SelectlikError:
         raise
     except OSError as error:
         raise SelectlikError(f"Cannot read {path}: {error}") from None
     except _DAMAGE as error:
         raise SelectlikError(f"{path} is not a whole saved result ({error!r}).") from None
+    # Every other problem was a warning when the result was found.
+    if sentence := result.problems.get("formula_changed"):
+        warn_of({"formula_changed": sentence}, stacklevel=3)
+    return result
 
 
 def _check_version(manifest: dict, path: object) -> None:
@@ -124,12 +127,21 @@ def _check_version(manifest: dict, path: object) -> None:
         )
 
 
-def _rebuilt(content: dict[str, Any], frame: pd.DataFrame, version: int) -> BoundModel:
-    if version == 1 or content["as_saved"]:
+def _rebuilt(
+    manifest: dict[str, Any], frame: pd.DataFrame, decoded: Callable[[Any], Any]
+) -> Fit | Posterior:
+    model = manifest["content"]["model"]
+    content = {name: decoded(part) for name, part in manifest["content"].items() if name != "model"}
+    if manifest["version"] == 1 or content["as_saved"]:
         frame.attrs[AS_SAVED] = True
-    bound = (bind_version_1 if version == 1 else bind)(content["model"], frame, content["sampling"])
+    if manifest["version"] == 1:
+        bound, problems = bind_version_1(model, decoded, frame, content["sampling"])
+        content["fields"]["problems"] |= problems
+    else:
+        bound = bind(decoded(model), frame, content["sampling"])
     outcome = bound.outcome.in_coordinates(content["direct"], content["basis"])
     bound = dataclasses.replace(bound, outcome=outcome)
     if bound.parameters.names != content["names"]:
         raise SelectlikError("The model does not have the parameters of the saved result.")
-    return bound
+    # The fields that version 1 lacks have defaults that give the intervals it was saved with.
+    return _KINDS[manifest["kind"]](bound=bound, **content["fields"])

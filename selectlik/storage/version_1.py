@@ -1,25 +1,57 @@
-"""The data of a file in format 1, as they were read when its result was found.
+"""The model and data of a file in format 1, as they were read when its result was found.
 
 Then, a covariate that never changed where the outcome was seen was carried over to every missed
 visit, whatever its row held, and a value that looked like a code for missing could be fitted.
+Some factors of a formula were computed otherwise, too.
 """
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from selectlik.data.codes import UndeclaredCode
 from selectlik.data.covariates import read_column
+from selectlik.data.format_1 import marked
 from selectlik.data.panel import Panel
 from selectlik.data.sampling import Sampling
 from selectlik.data.weights import whole_panel
 from selectlik.model.binding import BoundModel, bind
 from selectlik.model.reading import read_outcomes
 from selectlik.model.selection import SelectionModel, columns_named
+from selectlik.storage.changed_factors import changed_factors, formula_changed
 
 
-def bind_version_1(model: SelectionModel, frame: pd.DataFrame, sampling: Sampling) -> BoundModel:
+def bind_version_1(
+    encoded: Any, decode: Callable[[Any], SelectionModel], frame: pd.DataFrame, sampling: Sampling
+) -> tuple[BoundModel, dict[str, str]]:
+    """From the model as the manifest has it. Also the problem, if its formulas have changed."""
+    every = _with_marks(encoded, None)
+    bound = _bound(decode(every), frame, sampling)
+    if every == encoded:
+        return bound, {}
+    changed = changed_factors(bound)
+    bound = _bound(decode(_with_marks(encoded, changed)), frame, sampling)
+    return bound, {"formula_changed": formula_changed(changed)} if changed else {}
+
+
+def _with_marks(encoded: Any, texts: Collection[str] | None) -> Any:
+    """Before decoding, since a component checks its formula when it is made."""
+    if isinstance(encoded, list):
+        return [_with_marks(item, texts) for item in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    return {
+        key: marked(value, texts)
+        if key in ("formula", "random") and isinstance(value, str)
+        else _with_marks(value, texts)
+        for key, value in encoded.items()
+    }
+
+
+def _bound(model: SelectionModel, frame: pd.DataFrame, sampling: Sampling) -> BoundModel:
     if model.visit is not None:
         frame = _carried_over(model, frame, sampling)
     try:
