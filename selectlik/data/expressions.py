@@ -71,6 +71,16 @@ class Expression:
         return self.code == "v0"
 
 
+def without_stray_quotes(text: str) -> str:
+    """Given a quoted column such as `t`, formulaic quotes every t in the factor, as in sqr`t`."""
+
+    def repaired(match: re.Match[str]) -> str:
+        beside = text[: match.start()][-1:] + text[match.end() :][:1]
+        return match[1] if re.search(r"[\w`]", beside) else match[0]
+
+    return _QUOTED.sub(repaired, text)
+
+
 def parse(text: str, *, is_name: bool = False) -> ast.expr:
     """The syntax tree, in which every column is a Name, however it was quoted."""
     if is_name:

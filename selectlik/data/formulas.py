@@ -92,15 +92,19 @@ def _count_power(terms: int, exponent: str) -> int:
     return sum(math.comb(terms, k + 1) for k in range(int(exponent)))
 
 
-def _tree(factor: formulaic.parser.types.Factor) -> ast.expr:
-    return expressions.parse(factor.expr, is_name=factor.eval_method.value == "lookup")
+def _checked(
+    factor: formulaic.parser.types.Factor, recognise: Recogniser = lambda _: None
+) -> Expression:
+    text, is_name = factor.expr, factor.eval_method.value == "lookup"
+    text = text if is_name else expressions.without_stray_quotes(text)
+    return expressions.check(text, expressions.parse(text, is_name=is_name), recognise)
 
 
 def left_of(formula: str) -> Expression | None:
     """The left-hand side, if there is one: one column, or a function of one."""
     left, _ = _sides(formula)
     factors = [factor for term in left or () for factor in term.factors]
-    found = [expressions.check(factor.expr, _tree(factor)) for factor in factors]
+    found = [_checked(factor) for factor in factors]
     if left is not None and (len(found) != 1 or len(found[0].variables) != 1):
         raise _needs_one_column(formula)
     return found[0] if found else None
@@ -131,7 +135,7 @@ def terms_of(
     limits.require_at_most(order, limits.MOST_FACTORS_IN_A_TERM, what, _SMALLER)
     return tuple(
         tuple(
-            expressions.check(factor.expr, _tree(factor), recognise)
+            _checked(factor, recognise)
             for factor in term.factors
             if (factor.expr, factor.eval_method.value) != ("1", "literal")
         )
