@@ -1,7 +1,7 @@
 """Least squares on a factored design: starting values, natural units and aliasing."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,15 +28,23 @@ class Regression:
 
     @classmethod
     def over(
-        cls, design: Design, cells: np.ndarray, target: np.ndarray | None = None
+        cls,
+        design: Design,
+        cells: np.ndarray,
+        target: np.ndarray | None = None,
+        frequencies: np.ndarray | None = None,
     ) -> Regression:
-        """The target is 1 by default."""
+        """The target is 1 by default, and so is each participant's frequency."""
         length = max(_AT_ONCE // len(design.features), 16 * len(design.features))
 
         def of_some(visit: int, members: np.ndarray) -> np.ndarray:
             features = design.cells(visit, members)
             if target is not None:
-                return triangle(np.vstack([features, target[visit].take(members)]))
+                features = np.vstack([features, target[visit].take(members)])
+            if frequencies is not None:
+                features *= np.sqrt(frequencies.take(members))
+            if target is not None:
+                return triangle(features)
             own = np.zeros((len(features) + 1,) * 2)
             own[:-1, :-1] = triangle(features)
             own[0, -1] = own[0, 0]
@@ -49,7 +57,15 @@ class Regression:
             return triangle(np.concatenate(each).T) if len(each) > 1 else each[0]
 
         triangles = np.array([of_visit(visit) for visit in range(len(cells))])
+        if frequencies is not None:
+            return cls(design, triangles, cells @ frequencies, cells)
         return cls(design, triangles, np.array([np.count_nonzero(own) for own in cells]), cells)
+
+    def of_constant(self) -> Regression:
+        """With a target of 1, which is the first feature."""
+        triangles = self.triangles.copy()
+        triangles[:, :, -1] = triangles[:, :, 0]
+        return replace(self, triangles=triangles)
 
     def _stacked(self, triangles: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([self.design.expand(t, part) for t, part in enumerate(triangles)])

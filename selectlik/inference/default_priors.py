@@ -1,27 +1,36 @@
-"""Weakly informative priors that follow the data's scale."""
+"""Weakly informative priors that follow the scale of the whole cohort's data."""
 
 from typing import Any
 
 import numpy as np
 
+from selectlik.inference.cohort_calibration import calibrated
 from selectlik.model.binding import BoundModel
 from selectlik.model.cell_means import locations
+from selectlik.model.cohort_sums import cohort_sum
 from selectlik.numerics.constraints import Increasing, Positive, Real, spans
 from selectlik.outcomes.gaussian_calibration import GaussianCalibration
 from selectlik.responses import Censored, Interval
 
 #: Prior scales, in steps that move a predictor by the outcome's SD or by the link's own spread.
 _OUTCOME_STEPS, _RESPONSE_STEPS, _CUSTOM_STEPS = 2.5, 1.5, 10.0
-_TAILS, _MOST_PEOPLE = 3.0, 200_000
+_TAILS = 3.0
 
 
-def _person_by_person(bound: BoundModel) -> BoundModel:
-    """A table of counts gets the priors of the people that it stands for."""
-    if (counts := bound.panel.frequencies) is None:
-        return bound
-    copies = (counts * min(1, _MOST_PEOPLE / counts.sum())).round().clip(1).astype(int)
-    members = np.arange(bound.count).repeat(copies)
-    return bound.on(bound.covariates.select(members), bound.outcomes.select(members))
+def _moments(bound: BoundModel, pilot: np.ndarray | None) -> tuple[float, float]:
+    """The mean and variance of the seen outcomes, as recorded or else under `pilot` parameters."""
+    # Sums about a typical value keep their digits.
+    origin = bound.outcomes.values[bound.outcomes.seen].mean()
+
+    def sums(piece: BoundModel) -> np.ndarray:
+        means, scales, seen = piece.outcomes.values, 0.0, piece.outcomes.seen
+        if pilot is not None:
+            means, scales, _ = locations(piece, piece.outcome, pilot[: piece.split])
+        terms = 1.0, means - origin, (means - origin) ** 2 + scales**2
+        return np.array([piece.panel.tally(np.where(seen, term, 0)).sum() for term in terms])
+
+    count, total, squares = cohort_sum(bound, sums)
+    return origin + total / count, max(squares / count - (total / count) ** 2, 0)
 
 
 def hides_scale(bound: BoundModel) -> bool:
@@ -39,15 +48,12 @@ def default_priors(
     """
     from numpyro import distributions
 
-    bound = _person_by_person(bound)
-    parameters, calibration, seen = bound.parameters, bound.calibration, bound.outcomes.seen
+    bound = calibrated(bound)
+    parameters, calibration = bound.parameters, bound.calibration
+    noise = np.sqrt(_moments(bound, None)[1]) if bound.model.outcome.opaque else calibration.spread
     centres, inflation = parameters.rebase(bound.starts[0], to_user=True), 1.0
     if gaussian := isinstance(calibration, GaussianCalibration):
-        means, scales = bound.outcomes.values, np.zeros(seen.shape)
-        if pilot is not None:
-            means, scales, _ = locations(bound, bound.outcome, pilot[: bound.split])
-        variance = means[seen].var() + (scales[seen] ** 2).mean()
-        level, spread = calibration.without_covariates(means[seen].mean(), variance)
+        level, spread = calibration.without_covariates(*_moments(bound, pilot))
         centres[: len(level)], inflation = level, widening * spread / calibration.spread
     steps = np.full(len(centres), np.nan)
     for span, own in bound.units():
@@ -66,7 +72,7 @@ def default_priors(
             elif not isinstance(constraint, Real | Increasing):
                 continue
             elif np.isnan(step):
-                size = max(1.0, abs(centre), calibration.spread * (place < bound.split))
+                size = max(1.0, abs(centre), noise * (place < bound.split))
                 priors[name] = distributions.StudentT(_TAILS, centre, _CUSTOM_STEPS * size)
             elif place >= bound.split:
                 priors[name] = distributions.Normal(centre, _RESPONSE_STEPS * step)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from selectlik.data.content_order import content_order
+from selectlik.data.design import Design
 from selectlik.data.outcome_values import OutcomeValues
 from selectlik.data.regression import Regression
 from selectlik.errors import SelectlikError, listing
@@ -27,6 +28,10 @@ _CANCELLED = 1e-14
 class GaussianCalibration:
     outcome: BoundGaussian
     outcomes: OutcomeValues
+    #: The whole cohort's regressions on the mean's design and on the random effects'.
+    pooled: tuple[Regression, ...] = ()
+    #: The whole cohort's `products`, and its median time between visits.
+    serial: tuple[np.ndarray, float] | None = None
 
     @cached_property
     def starts(self) -> list[np.ndarray]:
@@ -36,6 +41,7 @@ class GaussianCalibration:
         outcome, form, sample = self.outcome, self.outcome.form, self._correlations()
         gaps, identity = outcome.timing.gaps, np.eye(len(sample))
         spacing = float(np.median(gaps[gaps > 0])) if gaps is not None and gaps.any() else 1.0
+        spacing = self.serial[1] if self.serial else spacing
         samples = [(sample + identity) / 2 if form.effect_count else sample]
         if form.sources > 1 and form.structure.constraint.size:
             apart = np.abs(np.subtract.outer(*[np.arange(len(sample))] * 2))
@@ -54,8 +60,8 @@ class GaussianCalibration:
 
     @cached_property
     def effects_root(self) -> np.ndarray:
-        outcome = self.outcome
-        root = unit_root(outcome.random_coding, outcome.random_design, self.outcomes.seen)
+        outcome, seen = self.outcome, self.outcomes.seen
+        root = unit_root(outcome.random_coding, outcome.random_design, seen, *self.pooled[-1:])
         return root * self.spread / np.sqrt(outcome.form.sources)
 
     @cached_property
@@ -68,9 +74,9 @@ class GaussianCalibration:
 
     def without_covariates(self, mean: float, variance: float) -> tuple[np.ndarray, float]:
         """The coefficients nearest to a constant mean, and the outcomes' spread about them."""
-        seen = self.outcomes.seen
-        coefficients, squares = Regression.over(self.outcome.design, seen, seen).solve()
-        return mean * coefficients, float(np.sqrt(variance + mean**2 * squares.sum() / seen.sum()))
+        coefficients, squares = self._regression.of_constant().solve()
+        misfit = squares.sum() / self._regression.counts.sum()
+        return mean * coefficients, float(np.sqrt(variance + mean**2 * misfit))
 
     def units(self) -> list[tuple[slice, np.ndarray]]:
         """Steps in the mean's coefficients that each move it by about one residual SD."""
@@ -97,14 +103,20 @@ class GaussianCalibration:
             )
         return [(slice(0, len(units)), units)]
 
-    def blind_spots(self) -> list[str]:
-        """Why some parameters may have no information."""
-        visits, seen = self.outcome.covariates.panel.visits, self.outcomes.seen
+    @property
+    def attendance(self) -> np.ndarray:
+        """(group, visit, visit): whether anybody was seen at both."""
+        seen, count = self.outcomes.seen, len(self.outcome.groups) or 1
+        by_group = (seen[:, self.outcome.group == k].astype(np.float32) for k in range(count))
+        return np.array([cells @ cells.T > 0 for cells in by_group])
+
+    def blind_spots(self, attendance: np.ndarray | None = None) -> list[str]:
+        """Why some parameters may have no information, given the whole cohort's `attendance`."""
+        visits = self.outcome.covariates.panel.visits
+        attendance = self.attendance if attendance is None else attendance
         tags = [f" in group {group}" for group in self.outcome.groups] or [""]
         sentences = []
-        for group, tag in enumerate(tags):
-            own = seen[:, self.outcome.group == group].astype(np.float32)
-            never = own @ own.T == 0
+        for tag, never in zip(tags, attendance == 0, strict=True):
             empty = np.diag(never)
             pairs = np.argwhere(np.triu(never & ~empty & ~empty[:, None]))
             if empty.any():
@@ -116,6 +128,8 @@ class GaussianCalibration:
 
     @cached_property
     def _regression(self) -> Regression:
+        if self.pooled:
+            return self.pooled[0]
         return Regression.over(self.outcome.design, self.outcomes.seen, self.outcomes.values)
 
     @cached_property
@@ -130,17 +144,27 @@ class GaussianCalibration:
         rounding = _EXACT_FIT * np.linalg.norm(triangles[:, :, -1])
         return bool(np.sqrt(squares.sum()) <= max(rounding, _CANCELLED * np.linalg.norm(terms)))
 
+    def products(
+        self, design: Design, outcomes: OutcomeValues, members: np.ndarray, frequencies: np.ndarray
+    ) -> np.ndarray:
+        """(2, visit, visit): the sum of the products of the members' residuals, and their count."""
+        seen = outcomes.seen[:, members] * 1.0
+        means = [design.predict(self._solution[0], t, members) for t in range(len(seen))]
+        residuals = (outcomes.values[:, members] - means) * seen / self._spreads[:, None]
+        return np.array([grid * frequencies @ grid.T for grid in (residuals, seen)])
+
     def _correlations(self) -> np.ndarray:
         """Pairwise correlations of the residuals, shrunk until safely positive definite."""
-        visits, count = self.outcomes.seen.shape
+        sums, counts = self.serial[0] if self.serial else self._sample_products()
+        sample = sums / (counts + 2)
+        np.fill_diagonal(sample, 0)
+        return np.eye(len(sample)) + sample * 0.9 / max(-np.linalg.eigvalsh(sample)[0], 0.9)
+
+    def _sample_products(self) -> np.ndarray:
+        count = self.outcomes.seen.shape[1]
         members = np.arange(0, count, -(-count // _SAMPLE))
         if count > _SAMPLE and self.outcome.form.sources > 1:
             # Here the start can choose among maxima, so the order of participants must not.
             grids = *self.outcomes.grids, *self.outcome.covariates.grids
             members = content_order(grids, count)[members]
-        design, seen = self.outcome.design, self.outcomes.seen[:, members] * 1.0
-        means = [design.predict(self._solution[0], t, members) for t in range(visits)]
-        residuals = (self.outcomes.values[:, members] - means) * seen / self._spreads[:, None]
-        sample = residuals @ residuals.T / (seen @ seen.T + 2)
-        np.fill_diagonal(sample, 0)
-        return np.eye(visits) + sample * 0.9 / max(-np.linalg.eigvalsh(sample)[0], 0.9)
+        return self.products(self.outcome.design, self.outcomes, members, np.ones(len(members)))

@@ -27,10 +27,16 @@ def name_effects(formula: str | None, covariates: Covariates) -> list[str]:
     return [term for _, term in coding.labels]
 
 
-def unit_root(coding: Coding, design: Design, seen: np.ndarray) -> np.ndarray:
-    """A square root of the covariance of effects that share a variance of 1 evenly."""
+def unit_root(
+    coding: Coding, design: Design, seen: np.ndarray, pooled: Regression | None = None
+) -> np.ndarray:
+    """A square root of the covariance of effects that share a variance of 1 evenly.
+
+    `pooled` replaces the regression over the seen cells.
+    """
     if not coding.labels:
         return np.zeros((0, 0))
     names = [f"the random effect {term}" for _, term in coding.labels]
-    units = Regression.over(design, seen).units(np.ones(len(seen)), names, "seen outcomes")
+    regression = pooled or Regression.over(design, seen)
+    units = regression.units(np.ones(len(seen)), names, "seen outcomes")
     return units / np.sqrt(len(names))

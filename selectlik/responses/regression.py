@@ -43,6 +43,8 @@ class EventRegression:
     events: Events
     coding: Coding
     design: Design
+    #: The whole cohort's regression of the constant, and its `tallies`.
+    pooled: tuple[Regression, np.ndarray] | None = None
 
     @classmethod
     def of(
@@ -67,7 +69,9 @@ class EventRegression:
         )
         resolved = self.formula.resolve(covariates, history, events.at_risk)
         design = self.coding.design(resolved, events.at_risk)
-        return replace(self, covariates=covariates, history=history, events=events, design=design)
+        return replace(
+            self, covariates=covariates, history=history, events=events, design=design, pooled=None
+        )
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -137,7 +141,7 @@ class EventRegression:
 
     @cached_property
     def _constant_regression(self) -> Regression:
-        return Regression.over(self.design, self.events.at_risk)
+        return self.pooled[0] if self.pooled else Regression.over(self.design, self.events.at_risk)
 
     @cached_property
     def uses_outcome(self) -> np.ndarray:
@@ -146,15 +150,23 @@ class EventRegression:
         return np.array([any(uses(each.factor) for each in own) for own in self.design.columns])
 
     @cached_property
+    def tallies(self) -> np.ndarray:
+        """The people's cells in which the event happened, those at risk, and the uncertain."""
+        if self.pooled:
+            return self.pooled[1]
+        events, tally = self.events, self.covariates.panel.tally
+        marked = events.happened, events.at_risk, events.uncertain
+        return np.array([tally(cells).sum() for cells in marked])
+
+    @cached_property
     def rate(self) -> float:
         """Of the event over all cells, kept off 0 and 1."""
-        events, tally = self.events, self.covariates.panel.tally
-        return (tally(events.happened).sum() + 0.5) / (tally(events.at_risk).sum() + 1)
+        return (self.tallies[0] + 0.5) / (self.tallies[1] + 1)
 
     @cached_property
     def start(self) -> np.ndarray:
         """The same probability in every cell."""
-        rate = self.rate / (2 if self.events.uncertain.any() else 1)
+        rate = self.rate / (2 if self.tallies[2] else 1)
         return self.link.quantile(rate) * self._constant_regression.solve(~self.uses_outcome)[0]
 
     def units(self, effect_spreads: dict[str, float]) -> np.ndarray:

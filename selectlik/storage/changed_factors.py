@@ -74,9 +74,7 @@ def _is_unchanged(factor: Expression, table: pd.DataFrame) -> bool:
         new = _codings(replace(factor, format_1=False), table)
         # A further coding, without the intercept, replaces only columns that were aliased.
         return len(new) >= len(old) and all(
-            before.names == after.names
-            and _agree(was, now)
-            and _agree_on(others, before, after)
+            before.names == after.names and _agree(was, now) and _agree_on(others, before, after)
             for (before, was), (after, now) in zip(old, new, strict=False)
         )
     except SelectlikError:
