@@ -103,7 +103,9 @@ def test_visits_that_nobody_shares_are_the_cohorts(tmp_path):
 
 
 def test_a_custom_outcome_takes_the_cohorts_sd(tmp_path):
-    outcome = sl.CustomOutcome("y", lambda params, y, _: -((y - params) ** 2).sum(), np.zeros(1))
+    outcome = sl.CustomOutcome(
+        "y", lambda params, y, _: -((y - params) ** 2).sum(), np.zeros(1), support="real"
+    )
     model, frame = sl.SelectionModel(outcome, sl.Dropout("~ lag(y)"), **KEYS), cohort()
     found = described(model, written(frame, tmp_path))
     assert found.iloc[1, 0] == pytest.approx(10 * frame["y"].std(ddof=0))

@@ -1,6 +1,5 @@
 """Everything that touches formulaic: parsing, coding one factor, and the layout of terms."""
 
-import ast
 import functools
 import math
 from collections.abc import Callable, Sequence

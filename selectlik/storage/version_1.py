@@ -34,7 +34,8 @@ def bind_version_1(
         return bound, {}
     changed = changed_factors(bound)
     bound = _bound(decode(_with_marks(encoded, changed)), frame, sampling)
-    return bound, {"formula_changed": formula_changed(changed)} if changed else {}
+    problems = {"formula_changed": formula_changed(changed)}
+    return bound, problems if changed else {}
 
 
 def _with_marks(encoded: Any, texts: Collection[str] | None) -> Any:
