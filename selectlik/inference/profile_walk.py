@@ -30,6 +30,8 @@ _LEVEL = 1e-4
 #: With a standard error below this many natural sizes, a dependence's profile is first tried at
 #: Wald's two ends. Those are enough if their distances are within this share of a parabola's.
 _WELL_DETERMINED, _PARABOLIC = 0.05, 0.03
+#: An interval's end is found to this distance.
+_CLOSE = 1e-4
 #: The error of the quadrature that a point on a profile may have.
 _TOLERATED_ERROR = 1e-3
 
@@ -226,13 +228,13 @@ class ProfileWalk:
                 if (found := self._at(position, near)) is None:
                     raise SelectlikError("A fit along the profile failed.")
                 distances[position] = self.distance(found.fit.llf)
-            return distances[position] - cut
+            return 0 if abs(gap := distances[position] - cut) < _CLOSE else gap
 
         # A parabolic profile was not walked past a 95% interval.
         beyond = branch.centre + 1.5 * (inner - branch.centre) * cut / max(distances[inner], 1)
         outer = places[last + 1] if last + 1 < len(places) else beyond
         try:
-            root = optimize.brentq(excess, inner, outer, xtol=1e-4 * abs(outer - inner))
+            root = optimize.brentq(excess, inner, outer, xtol=1e-6 * abs(outer - inner))
         except ValueError:
             return np.nan
         return self.axis.value(root)

@@ -146,6 +146,7 @@ DESIGNS = {
         cohorts.gaussian_gaps,
         repeated(MEANS, sl.Nonresponse("~ y")),
         (*LAST_VISIT, parameter("response:y", 0.6)),
+        replicates=500,
     ),
     "binary_gaps": Design(
         "Gaps in a binary outcome",
@@ -217,6 +218,7 @@ DESIGNS = {
         TRIAL,
         (*LAST_VISIT, parameter("response:y", 0)),
         right_model=False,
+        replicates=200,
     ),
     "shared_effect": Design(
         "Shared random effect",
