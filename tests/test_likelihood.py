@@ -196,13 +196,12 @@ def test_derivatives_match_finite_differences(outcome, link, slope):
 
 
 @pytest.mark.parametrize("filler", [np.nan, np.inf, -999.0, 0.0])
-@pytest.mark.filterwarnings("ignore:Column 'base' never changes")
 def test_fillers_after_dropout_change_nothing(filler):
     clean = irregular(trial(80))
     gone = clean["y"].isna()
     later = gone & gone.groupby(clean["id"]).shift(fill_value=False)
     filled = clean.assign(
-        base=clean["base"].mask(gone, filler), time=clean["time"].mask(later, filler)
+        base=clean["base"].mask(later, filler), time=clean["time"].mask(later, filler)
     )
     selection = model(
         sl.Gaussian("y ~ base + log(time)", random="~ 1 + time"), "~ time + lag(y) + y"

@@ -18,7 +18,7 @@ from selectlik.errors import SelectlikError, listing
 from selectlik.model.binding import BoundModel
 from selectlik.model.codings import covariate_names, learning_indicator, with_outcome_scale
 from selectlik.model.reading import codes_in_outcome, read_covariates, read_outcomes
-from selectlik.model.selection import columns_named
+from selectlik.model.selection import columns_named, factors_in
 
 
 def arrange_like(bound: BoundModel, data: Any) -> Panel:
@@ -77,7 +77,10 @@ def covariates_like(
     both, members = _beside(bound, panel, [name for name in names if name != bound.model.treatment])
     fitted_seen = np.pad(bound.outcomes.seen, ((0, len(seen) - len(bound.outcomes.seen)), (0, 0)))
     joint = Covariates(
-        both, np.hstack([fitted_seen, seen]), real_values=tuple(bound.model.real_values)
+        both,
+        np.hstack([fitted_seen, seen]),
+        real_values=tuple(bound.model.real_values),
+        factors=factors_in(bound.model),
     )
     columns = {name: joint[name].select(members) for name in both.frame.columns}
     return read_covariates(bound.model, panel, seen, treatment).with_columns(columns)
