@@ -97,6 +97,13 @@ def test_means_and_imputations_come_from_both_modes(mixture_fit):
     assert drawn[drawn > GAP / 2].std() == pytest.approx(SDS[1], rel=0.1)
 
 
+@pytest.mark.slow
+def test_predictions_take_the_step(mixture_fit):
+    low, odds = mixture_fit.params
+    predicted = sl.predict(mixture_fit)
+    np.testing.assert_allclose(predicted["propensity"], 1 - chances_of_missing(low, odds).sum())
+
+
 def test_the_check_of_normalisation_takes_modes_and_steps():
     frame = pd.DataFrame({"y": mixed_outcomes(120, 1)[:, 0]})
     totals = sl.check_normalisation(sl.SelectionModel(MIXTURE, STEP), frame)

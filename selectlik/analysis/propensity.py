@@ -18,10 +18,12 @@ from selectlik.model.binding import BoundModel, bind_response
 from selectlik.model.cell_means import as_reported, cell_means, locations, nothing_seen
 from selectlik.model.generator import as_recorded
 from selectlik.model.regimes import regime_means, regimes
+from selectlik.model.unseen_means import missing_in_one_row
 from selectlik.outcomes import NegativeBinomial
 from selectlik.outcomes.bound_gaussian import BoundGaussian
 from selectlik.outcomes.protocols import BoundOutcome
 from selectlik.responses.bound_threshold import BoundThreshold
+from selectlik.responses.custom import BoundCustomResponse
 
 #: Cells that are worked on at once, when the cohort is small enough to be repeated.
 _BATCH, _MOST_TERMS = 200_000, 50_000_000
@@ -97,7 +99,31 @@ class Predictor:
         by_cell = bound.response is None and (one_row or not bound.model.truncation)
         if by_cell and isinstance(self._outcome, BoundGaussian):
             return self._within_limits(beta)
+        if (
+            one_row
+            and isinstance(bound.response, BoundCustomResponse)
+            and not bound.outcomes.discrete
+        ):
+            return self._by_subdivision(theta, population)
         return self._over_scenarios(theta, population, key, draws)
+
+    def _by_subdivision(self, theta: np.ndarray, population: np.ndarray) -> Predicted:
+        """A custom response may have steps, which fixed nodes do not resolve."""
+        members = np.flatnonzero(self.known[0])
+        unseen = self.bound.on(
+            self.covariates.select(members), nothing_seen(self.bound, (1, len(members)))
+        )
+        missed, means = np.full((2, *population.shape), np.nan)
+        missed[..., members], means[..., members] = missing_in_one_row(unseen, theta)
+        chance = np.where(missed > 1 - 1e-9, 0, 1 - missed)
+        rest = population - np.where(missed > 0, missed * means, 0)
+        return Predicted(
+            population,
+            rest / np.where(chance > 0, chance, np.nan),
+            np.where(missed > 0, means, np.nan),
+            chance[0],
+            {},
+        )
 
     def _history(self, values: np.ndarray, due: np.ndarray, effects: Any = ()) -> History:
         outcomes = replace(nothing_seen(self.bound, due.shape), values=values, seen=due)

@@ -66,7 +66,7 @@ class Method:
         if self.information == "expected":
             _check_expected(setup, self.priors)
         log_prior = self.priors.kernel(bound.parameters, sampling=False) if self.priors else None
-        return Totals.of(bound, refinement, penalty or log_prior)
+        return Totals.of(bound, refinement, penalty or log_prior, provisional=True)
 
     def is_default(self, bound: BoundModel) -> bool:
         """Priors and sampling designs leave no likelihood to restrict or to profile."""

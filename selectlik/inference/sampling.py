@@ -20,6 +20,7 @@ from selectlik.errors import (
     require_positive,
     require_seed,
 )
+from selectlik.inference.accuracy import Integration, integration_problem
 from selectlik.inference.assumptions import assumptions_of, design_ignored
 from selectlik.inference.climbing import Climber, is_maximum
 from selectlik.inference.default_priors import default_priors, hides_scale
@@ -126,7 +127,7 @@ def _posterior(
         defaults = {name: each for name, each in suggested.items() if name in open_names}
         every = read_priors(bound, {**defaults, **(priors or {})}, fixed)
         penalty = every.kernel(bound.parameters, sampling=True)
-        return defaults, every, Totals.of(bound, refinement, penalty)
+        return defaults, every, Totals.of(bound, refinement, penalty, provisional=True)
 
     pilot = None
     if hides_scale(bound):
@@ -134,7 +135,7 @@ def _posterior(
     defaults, every, totals = under(default_priors(bound, pilot))
 
     with progress_bar("Sampling", progress, chains * (warmup // 2 * 2 + draws)) as bar:
-        surface, modes, totals = _modes(setup, totals, prior_only)
+        surface, modes, totals, integration = _modes(setup, totals, prior_only)
         space, positions = _dispersed(surface, modes, every.walls, chains, seed)
         sampler = Sampler(Target(surface.total, space, np.array(target_accept)), warmup, bar.update)
         statistics = sampler.run(positions, draws, jax.random.key(seed))
@@ -151,7 +152,8 @@ def _posterior(
     if not prior_only:
         doubts = {
             "multiple_maxima": _several_modes(setup, modes),
-            "integration": _roughness(totals, surface, thetas),
+            "integration": (integration and integration_problem(integration))
+            or _roughness(totals, surface, thetas),
             "prior_driven": _prior_driven(defaults, pd.DataFrame(natural, columns=names)),
             "design_ignored": design_ignored(
                 bound,
@@ -190,7 +192,9 @@ def _check_options(draws: int, chains: int, warmup: int, seed: int, target_accep
         raise SelectlikError(f"target_accept= must be between 0 and 1, not {target_accept!r}.")
 
 
-def _modes(setup: Setup, totals: Totals, prior_only: bool) -> tuple[Surface, list[Point], Totals]:
+def _modes(
+    setup: Setup, totals: Totals, prior_only: bool
+) -> tuple[Surface, list[Point], Totals, Integration | None]:
     """Those with some mass, the heaviest first, under a rule that is fine enough."""
     alone = Surface(Total(tuple(totals.penalties(1))), 1, setup.chart, 0)
     if prior_only:
@@ -198,11 +202,11 @@ def _modes(setup: Setup, totals: Totals, prior_only: bool) -> tuple[Surface, lis
         if mode is None:
             raise SelectlikError("The priors give the starting values no probability. Widen them.")
         _ = setup.bound.census  # Taken while every process is here to take part.
-        return alone, [mode], totals
+        return alone, [mode], totals, None
     found = Expedition(setup).run(totals)
     modes = sorted([found.point, *filter(is_maximum, found.others)], key=_log_mass, reverse=True)
     modes = [each for each in modes if _log_mass(each) > _log_mass(modes[0]) + np.log(_NEGLIGIBLE)]
-    return replace(alone, total=found.totals.cohort), modes, found.totals
+    return replace(alone, total=found.totals.cohort), modes, found.totals, found.integration
 
 
 def _log_mass(mode: Point) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from selectlik.errors import SelectlikError, listing
-from selectlik.inference.accuracy import refine
+from selectlik.inference.accuracy import checked_at_start, misled, refine
 from selectlik.inference.ascent import compile_ascent_ahead
 from selectlik.inference.climbing import ACCEPTED, Climber, is_maximum
 from selectlik.inference.diagnosis import Findings, deterministic
@@ -47,13 +47,14 @@ class Expedition:
     advance: Callable[[], object] = lambda: None
 
     def run(self, totals: Totals) -> Findings:
+        totals = checked_at_start(self.climber, totals, self.setup.start)
         while True:
             (point, *others), doubts = self._summits(totals)
             point, others = self._trusted_first(totals, point, others)
-            searched = self._counts(point)
+            searched, before = self._counts(point), point
             point, finer, integration = refine(self.climber, totals, point, self._is_step)
             # A rule too coarse to converge under is too coarse to search under.
-            if searched or finer is totals:
+            if (searched and not misled(totals, before, point)) or finer is totals:
                 break
             totals = finer
         if finer is not totals:
