@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from jax.scipy.stats import norm
 
 import selectlik as sl
 from tests.cohorts import fit_with_problems, model, mroz, trial
@@ -56,6 +57,19 @@ def test_a_fit_of_format_1_is_the_same_when_saved_again(tmp_path):
     old = sl.load(SAVED / "1_fit.selectlik")
     sl.save(old, tmp_path / "fit")
     assert sl.load(tmp_path / "fit").summary() == old.summary()
+
+
+def test_a_custom_function_that_has_changed_is_refused(tmp_path):
+    def log_f(params, y, x):
+        return norm.logpdf(y, params["mean"], sd).sum()
+
+    sd, outcome = 1.0, sl.CustomOutcome("y", log_f, {"mean": 0.0}, support="real")
+    custom = sl.SelectionModel(outcome, sl.Ignorable())
+    sl.save(fit := sl.fit(custom, FRAME.query("visit == 1")), path := tmp_path / "fit")
+    assert sl.load(path, custom).summary() == fit.summary()
+    sd = 2.0
+    with pytest.raises(sl.SelectlikError, match="values that they had then"):
+        sl.load(path, custom)
 
 
 def test_what_cannot_be_read_is_named_and_a_failed_save_loses_nothing(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from selectlik.data.references import History
 from selectlik.data.regression import Regression
 from selectlik.engine.hosts import gather_arrays
 from selectlik.model.binding import BoundModel, BoundResponse
-from selectlik.model.codings import _regressions
+from selectlik.model.codings import regressions_of
 from selectlik.model.cohort_sums import cohort_sum, for_each_piece
 from selectlik.numerics.constraints import Positive
 from selectlik.outcomes.bound_discrete import BoundDiscrete
@@ -55,7 +55,7 @@ def calibrated(bound: BoundModel) -> BoundModel:
     values, counts = _seen_values(bound)
     stand_ins = _stand_ins(bound, values, counts)
     regressions = _pooled(bound, lambda piece: _problems(piece, bound, stand_ins))
-    split = len(regressions) - len(_regressions(bound))
+    split = len(regressions) - len(regressions_of(bound))
     result = replace(bound, response=_response(bound, regressions[split:]))
     calibration = bound.calibration
     if isinstance(calibration, GaussianCalibration):
@@ -151,7 +151,7 @@ def _problems(
             )
     if isinstance(outcome, BoundGaussian | BoundDiscrete):
         yield iter([(outcome.random_design, seen, None)])
-    for regression, like in zip(_regressions(piece), _regressions(pilot), strict=True):
+    for regression, like in zip(regressions_of(piece), regressions_of(pilot), strict=True):
         events, references = regression.events, like.formula.references.values()
         varies = any(item.effect or (outcomes.discrete and item.unseen_lags) for item in references)
         yield (
@@ -203,10 +203,10 @@ def _with_features(design: Design, like: Design) -> Design:
 def _response(bound: BoundModel, pooled: tuple[Regression, ...]) -> BoundResponse | None:
     if not pooled:
         return bound.response
-    tallies = cohort_sum(bound, lambda piece: np.array([r.tallies for r in _regressions(piece)]))
+    tallies = cohort_sum(bound, lambda piece: np.array([r.tallies for r in regressions_of(piece)]))
     regressions = tuple(
         replace(regression, pooled=(pooled[k], tallies[k]))
-        for k, regression in enumerate(_regressions(bound))
+        for k, regression in enumerate(regressions_of(bound))
     )
     if isinstance(bound.response, BoundThreshold):
         return replace(bound.response, regression=regressions[0])

@@ -8,6 +8,7 @@ import numpy as np
 from selectlik.errors import listing
 from selectlik.inference.accuracy import Integration, integration_problem
 from selectlik.inference.climbing import is_maximum
+from selectlik.inference.cohort_calibration import blind_spots
 from selectlik.inference.search import Stop, strengths
 from selectlik.inference.starts import Setup
 from selectlik.inference.surface import Point
@@ -281,7 +282,7 @@ class Diagnosis:
         if not self.unidentified.any():
             return None
         bound = self.setup.bound
-        causes = bound.calibration.blind_spots() if self.unidentified[: bound.split].any() else []
+        causes = blind_spots(bound) if self.unidentified[: bound.split].any() else []
         return " ".join(
             [
                 f"The data do not identify {self._named(self.unidentified)}: each is not estimable "

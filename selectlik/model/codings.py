@@ -39,13 +39,13 @@ class _Formula(NamedTuple):
     unseen: tuple[Expression, ...] = ()
 
 
-def _regressions(bound: BoundModel) -> tuple[EventRegression, ...]:
+def regressions_of(bound: BoundModel) -> tuple[EventRegression, ...]:
     if isinstance(bound.response, BoundThreshold):
         return (bound.response.regression,)
     return bound.response.regressions if isinstance(bound.response, BoundEvents) else ()
 
 
-def _formulas(bound: BoundModel) -> Iterator[_Formula]:
+def formulas_of(bound: BoundModel) -> Iterator[_Formula]:
     outcome = bound.outcome
     if isinstance(outcome, BoundGaussian):
         yield _Formula(outcome.coding, outcome.covariates, outcome.needed)
@@ -55,7 +55,7 @@ def _formulas(bound: BoundModel) -> Iterator[_Formula]:
             yield _Formula(segment.coding, outcome.covariates, needed, tuple(segment.lagged))
     if isinstance(outcome, BoundGaussian | BoundDiscrete):
         yield _Formula(outcome.random_coding, outcome.covariates, outcome.needed)
-    for regression in _regressions(bound):
+    for regression in regressions_of(bound):
         at_risk = regression.events.at_risk
         covariates = regression.formula.resolve(regression.covariates, regression.history, at_risk)
         yield _Formula(regression.coding, covariates, at_risk, tuple(regression.latent_factors))
@@ -70,7 +70,7 @@ def _with_codings(bound: BoundModel, new: Mapping[Coding, Coding]) -> BoundModel
         outcome = replace(outcome, segments=tuple(segments))
     if isinstance(outcome, BoundGaussian | BoundDiscrete):
         outcome = replace(outcome, random_coding=new[outcome.random_coding])
-    regressions = tuple(replace(old, coding=new[old.coding]) for old in _regressions(bound))
+    regressions = tuple(replace(old, coding=new[old.coding]) for old in regressions_of(bound))
     if isinstance(response, BoundThreshold):
         response = replace(response, regression=regressions[0])
     if isinstance(response, BoundEvents):
@@ -86,7 +86,7 @@ def covariate_names(bound: BoundModel) -> list[str]:
     names = [*bound.covariates.columns, *bound.outcome.variables]
     if isinstance(bound.response, BoundCustomResponse):
         names += bound.response.function.columns
-    for regression in _regressions(bound):
+    for regression in regressions_of(bound):
         references = regression.formula.references
         names += [name for name in regression.coding.variables if name not in references]
         names += [item.initial for item in references.values() if isinstance(item.initial, str)]
@@ -131,7 +131,7 @@ def learnt_from_pieces(pilot: BoundModel, pieces: Pieces) -> BoundModel:
 
     Knots are quantiles, which no summary of a piece gives exactly, so the values are gathered.
     """
-    formulas = list(_formulas(pilot))
+    formulas = list(formulas_of(pilot))
     wanted = [
         (place, factor)
         for place, formula in enumerate(formulas)
@@ -142,7 +142,7 @@ def learnt_from_pieces(pilot: BoundModel, pieces: Pieces) -> BoundModel:
         return pilot
 
     def inputs(piece: BoundModel) -> list[np.ndarray]:
-        found = list(_formulas(piece))
+        found = list(formulas_of(piece))
         tables = (inputs_of(factor, *found[place][1:3]) for place, factor in wanted)
         return [as_array(pa.Table.from_pandas(_plain(table))) for table in tables]
 

@@ -19,6 +19,7 @@ from pyarrow import feather
 from selectlik.data.files import write_atomically
 from selectlik.data.sampling import Sampling
 from selectlik.data.tables import AS_SAVED
+from selectlik.engine.streaming import evaluate
 from selectlik.errors import SelectlikError
 from selectlik.inference import Fit, Posterior
 from selectlik.inference.priors import prior_text
@@ -26,9 +27,11 @@ from selectlik.model import SelectionModel
 from selectlik.model.binding import BoundModel, bind
 from selectlik.model.data_problems import warn_of
 from selectlik.model.selection import columns_named
+from selectlik.model.totals import Totals
 from selectlik.numerics.constraints import Direct
 from selectlik.numerics.precision import in_float64
-from selectlik.responses import Heckman
+from selectlik.outcomes import CustomOutcome
+from selectlik.responses import CustomResponse, Heckman
 from selectlik.storage.encoding import decode, encode
 from selectlik.storage.version_1 import bind_version_1
 
@@ -59,6 +62,7 @@ def save(result: Fit | Posterior, path: str | os.PathLike) -> None:
         "basis": bases[0][1] if bases else np.zeros((0, 0)),
         # A result that came from version 1 goes on reading its labels as that did.
         "as_saved": bool(bound.panel.frame.attrs.get(AS_SAVED)),
+        "custom_llf": _custom_llf(result),
         "fields": fields,
     }
     manifest: dict[str, Any] = {
@@ -75,6 +79,18 @@ def save(result: Fit | Posterior, path: str | os.PathLike) -> None:
             np.savez(file, allow_pickle=False, **arrays)
         with archive.open("data.arrow", "w", force_zip64=True) as file:
             feather.write_feather(table, file)
+
+
+@in_float64
+def _custom_llf(result: Fit | Posterior) -> float | None:
+    """The log-likelihood at one point, which stands for the functions that the file cannot hold."""
+    model = result.model
+    if not (
+        isinstance(model.outcome, CustomOutcome) or isinstance(model.mechanism, CustomResponse)
+    ):
+        return None
+    theta = result.theta if isinstance(result, Fit) else result.thetas[0, 0]
+    return float(evaluate(Totals.of(result.bound, result.refinement).cohort, theta, 0)[0])
 
 
 def _table(bound: BoundModel, sampling: Sampling) -> pa.Table:
@@ -144,4 +160,12 @@ def _rebuilt(
     if bound.parameters.names != content["names"]:
         raise SelectlikError("The model does not have the parameters of the saved result.")
     # The fields that version 1 lacks have defaults that give the intervals it was saved with.
-    return _KINDS[manifest["kind"]](bound=bound, **content["fields"])
+    result = _KINDS[manifest["kind"]](bound=bound, **content["fields"])
+    if (saved := content.get("custom_llf")) is not None:
+        found = _custom_llf(result)
+        if found is None or not np.isclose(found, saved, rtol=1e-7, atol=1e-5):
+            raise SelectlikError(
+                f"This model's custom functions give a log-likelihood of {found}, where those that "
+                f"were fitted gave {saved}. Give their variables the values that they had then."
+            )
+    return result

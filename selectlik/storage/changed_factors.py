@@ -12,7 +12,7 @@ from selectlik.data.expressions import Expression, require_current
 from selectlik.data.formulas import Encoder, learn_codings
 from selectlik.errors import SelectlikError, listing
 from selectlik.model.binding import BoundModel
-from selectlik.model.codings import _formulas
+from selectlik.model.codings import formulas_of
 from selectlik.responses.threshold import Threshold
 
 #: Rows of the data that are recombined, to stand for the values of a mean or a prediction.
@@ -23,7 +23,7 @@ def changed_factors(bound: BoundModel) -> list[str]:
     """Their texts, from a model whose computed factors are all marked format_1()."""
     changed = [
         factor.text
-        for formula in _formulas(bound)
+        for formula in formulas_of(bound)
         for factor in dict.fromkeys(key[0] for key in formula.coding.encoders)
         if factor.format_1
         and not _is_unchanged(factor, inputs_of(factor, formula.covariates, formula.needed))
