@@ -27,7 +27,8 @@ def assert_same_fit(fit, other):
     np.testing.assert_allclose(fit.bse, other.bse, rtol=1e-4)
 
 
-def test_errors_are_the_inverse_hessian_of_the_public_likelihood(frame, baseline, x64):
+def test_errors_are_the_inverse_hessian_of_the_public_likelihood(frame, x64):
+    baseline = sl.fit(model(), frame, information="observed")
     loglik = sl.log_likelihood(model(), frame)
     theta = loglik.unconstrain(baseline.params)
     assert loglik(theta) == pytest.approx(baseline.llf, abs=1e-9)

@@ -16,9 +16,9 @@ from tests.random_models import KINDS, pick
 IRREGULAR = {"not_converged", "boundary", "separation", "integration"}
 
 
-def attempt(selection, frame):
+def attempt(selection, frame, **options):
     try:
-        return fit_with_problems(selection, frame)
+        return fit_with_problems(selection, frame, **options)
     except sl.SelectlikError:
         return None
 
@@ -35,7 +35,8 @@ def assert_honest(fit):
         assert np.isfinite([fit.llf, *fit.working_params]).all()
         assert fit.params.notna().all() or "not_identified" in fit.problems
     if is_regular(fit):
-        assert np.isfinite(fit.conf_int()).all(axis=None)
+        low, high = fit.conf_int().to_numpy().T
+        assert ((low < fit.params) & (fit.params < high)).all()
         assert (fit.bse > 0).all()
 
 
@@ -83,7 +84,8 @@ def check(subject, seed, sizes):
     assert is_regular(fit) == is_regular(other), (fit, other)
     if is_regular(fit):
         assert list(fit.problems) == list(other.problems), (fit, other)
-        assert_is_the_oracles_maximum(fit, lambda params: subject.loglik(frame, params), rng)
+        observed = attempt(subject.model, frame, information="observed")
+        assert_is_the_oracles_maximum(observed, lambda params: subject.loglik(frame, params), rng)
         assert_same(fit, other, units, subject.densities(frame) if subject.densities else 0)
     return is_regular(fit)
 
@@ -103,7 +105,8 @@ def sweep(kind, number, data_sets, sizes):
 
 @pytest.mark.parametrize("kind", ["gaussian", "binary", "heckman"])
 def test_a_few_random_models(kind):
-    sweep(kind, 0, data_sets=5, sizes=[60])
+    # Heckman's likelihood for 60 people is often highest at a correlation of 1.
+    sweep(kind, 0, data_sets=5, sizes=[240 if kind == "heckman" else 60])
 
 
 @pytest.mark.long

@@ -61,12 +61,16 @@ def test_openmx_diggle_kenward():
     assert table["estimate"].tolist() == pytest.approx(effects, abs=0.01 * errors["trt_5"])
 
 
-def test_sampleselection_two_visits_has_two_maxima():
-    highest, lower = CASES["dk2_btheb"], CASES["dk2_btheb_lower"]
-    fit = highest.fit(fit_with_problems)
-    assert_reproduces(fit, highest)
-    assert list(fit.problems) == ["multiple_maxima"]
-    assert [llf for llf, _ in fit.other_maxima] == pytest.approx([lower.peer["loglik"]], abs=1e-5)
+def test_sampleselection_two_visits_has_two_maxima_and_a_higher_boundary():
+    interior, lower = CASES["dk2_btheb"], CASES["dk2_btheb_lower"]
+    assert_reproduces(interior.fit(fit_with_problems), interior)
+
+    fit = fit_with_problems(interior.model, interior.data())
+    steep = fit_with_problems(interior.model, interior.data(), fixed={"response:y": -5})
+    assert fit.llf > steep.llf > interior.peer["loglik"] + 1
+    assert list(fit.problems) == ["boundary", "multiple_maxima"]
+    expected = [interior.peer["loglik"], lower.peer["loglik"]]
+    assert [llf for llf, _ in fit.other_maxima] == pytest.approx(expected, abs=1e-5)
 
     fit = lower.fit(fit_with_problems)
     assert_reproduces(fit, lower)
@@ -78,7 +82,8 @@ def test_a_slope_that_runs_to_infinity_is_a_boundary():
     model, data = two_visits("8m")
     fit = fit_with_problems(model, data())
     assert "censoring" in fit.problems["boundary"]
-    assert fit.conf_int().filter(like="response", axis=0).isna().all(axis=None)
+    assert fit.bse.filter(like="response").isna().all()
+    assert np.isinf(fit.conf_int().loc["response:y"]).sum() == 1
 
 
 def test_openmx_shared_random_effects():

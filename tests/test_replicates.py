@@ -34,7 +34,9 @@ def test_a_replicate_is_the_fit_of_its_resample(name, estimand):
     found, rng = sl.bootstrap(fit, 3, seed=5, **estimand), np.random.default_rng(5)
     counts = [resampled_weights(fit.bound, rng)[frame.get("id", frame.index)] for _ in range(3)]
     tables = (frame.assign(n=each) for each in counts)
-    direct = sl.fit_many(work.model, tables, freq_weights="n", **options, **estimand)
+    direct = sl.fit_many(
+        work.model, tables, freq_weights="n", information="observed", **options, **estimand
+    )
     assert ((found.params - direct.params).abs() <= ACCEPTED * direct.bse.fillna(0)).all(axis=None)
     pd.testing.assert_frame_equal(found.bse.iloc[:, :-1], direct.bse.iloc[:, :-1], rtol=1e-3)
     pd.testing.assert_frame_equal(found.verdicts, direct.verdicts)
@@ -102,7 +104,7 @@ def interrupted(monkeypatch, module, name, after):
 @pytest.mark.parametrize(
     "run",
     [
-        lambda **options: fit_with_problems(model(), trial(400), **options).tidy(),
+        lambda **options: fit_with_problems(model(), trial(400), **options).cov_params(),
         lambda **options: (
             sl.sensitivity(model(), trial(400), {"response:y": [0, 0.3, 0.6]}, **options).table
         ),

@@ -71,7 +71,9 @@ def test_the_sandwich_of_a_selection_model(outcome, x64):
     if outcome.discrete:
         frame["y"] = (frame["y"] > 0).astype(float).where(frame["y"].notna())
     selection = model(outcome, "~ lag(y)")
-    plain, clustered = (sl.fit(selection, frame, cluster=each) for each in (None, "site"))
+    plain, clustered = (
+        sl.fit(selection, frame, cluster=each, information="observed") for each in (None, "site")
+    )
     loglik = sl.log_likelihood(selection, frame)
     theta = loglik.unconstrain(plain.params)
     steps = (

@@ -67,7 +67,8 @@ def test_selection_on_the_outcome_itself_is_a_boundary():
     assert "censoring" in fit.problems["boundary"]
     assert "No variable" in fit.problems["no_exclusion"]
     assert fit.params["response:rho"] > 0.999
-    assert fit.conf_int().loc["response:rho"].isna().all()
+    assert np.isnan(fit.bse["response:rho"])
+    assert fit.conf_int().loc["response:rho"].tolist() == [pytest.approx(1, abs=1e-3), 1]
     assert "boundary" in fit.summary()
 
 

@@ -116,7 +116,7 @@ def test_text_and_integers_that_arrow_cannot_hold():
     wide = pl.from_pandas(FRAME).with_columns(note=pl.lit(2**100, pl.Int128))
     for data, first in ((surrogates, "\udc80 "), (wide, str(2**100))):
         covariates = bound("y ~ arm", sl.read(data), **KEYS).covariates
-        assert long_frame(covariates)[0]["note"].tolist() == [first] * 36
+        assert long_frame(covariates, "y")[0]["note"].tolist() == [first] * 36
 
 
 def test_an_unused_column_has_no_say_in_the_decimal_mark(tmp_path):

@@ -96,7 +96,7 @@ def _check_expected(setup: Setup, penalties: Priors | None) -> None:
     if not bound.outcomes.levels and setup.informative:
         raise SelectlikError(
             "information='expected' treats the pattern of missing visits as fixed, which is wrong "
-            "when being missed depends on an unseen value. Leave it out."
+            "when being missed depends on an unseen value. Leave it out, or use 'observed'."
         )
 
 
@@ -182,12 +182,12 @@ def assemble(setup: Setup, findings: Findings, method: Method, checks_data: bool
     names = pd.Index(bound.parameters.names)
     at_limit = diagnosis.at_boundary.sum() + len(setup.separation.cells)
     errors = np.where(chart.free, np.sqrt(np.diag(covariance)), np.nan)
+    estimated = current_dependence(bound).keys() - setup.fixed.keys()
     doubts = {
         "no_exclusion": no_exclusion(bound, setup.fixed),
         "design_ignored": design_ignored(bound, setup.informative, estimates, errors),
+        "skewed_outcome": skewed_outcome(bound, point.theta) if checks_data and estimated else None,
     }
-    if checks_data and current_dependence(bound).keys() - setup.fixed.keys():
-        doubts["skewed_outcome"] = skewed_outcome(bound, point.theta)
     settled = is_maximum(point) or bool(deterministic(setup, point))
     return Fit(
         params=pd.Series(estimates, names),

@@ -36,7 +36,9 @@ def merged(points: Sequence[Point], dependence: Mapping[int, float]) -> list[Poi
     """Highest first, without repeats. Of two that tie, one that converged wins."""
     kept: list[tuple[Point, np.ndarray]] = []
     for point in sorted(points, key=lambda each: -each.value - ACCEPTED * is_maximum(each)):
-        correlations = np.sin(np.arctan(strengths(point.theta, dependence)))
+        sizes = strengths(point.theta, dependence)
+        # A maximum at the boundary is apart from an interior one, however near 1 that is.
+        correlations = np.sin(np.arctan(sizes)) * (1 + (np.abs(sizes) > _RUNAWAY))
         if all(np.abs(correlations - other).max(initial=0) > _SAME for _, other in kept):
             kept.append((point, correlations))
     return [point for point, _ in kept]

@@ -121,9 +121,10 @@ def two_visits(second: str) -> tuple[sl.SelectionModel, Callable[[], pd.DataFram
 
 
 def _two_maxima() -> Named:
-    highest = Case("dk2_btheb", "BtheB: two visits", *two_visits("4m"), terms.two_visits)
-    yield "dk2_btheb", highest
-    lower = highest.variant(
+    # The peer's maximum is the higher of two interior ones. An infinite slope is higher still.
+    both = Case("dk2_btheb", "BtheB: two visits", *two_visits("4m"), terms.two_visits)
+    yield "dk2_btheb", replace(both, options={"start": {"response:y": -0.45}})
+    lower = both.variant(
         "lower maximum", lambda whole: {"loglik": whole["other_loglik"]}, start={"response:y": 0.0}
     )
     yield "dk2_btheb_lower", lower
