@@ -27,7 +27,8 @@ def _extended(
     participant, or within each visit. Its values are copies of other rows', so types do not change.
     """
     panel, frame = covariates.panel, covariates.panel.frame
-    row_visit, row_participant = (panel.by_row(grid) for grid in np.indices(panel.rows.shape))
+    indices = np.indices(panel.rows.shape)
+    row_visit, row_participant = panel.by_row(indices[0]), panel.by_row(indices[1])
     columns = []
     for name, column in frame.items():
         sources = np.full(len(visits), -1)
