@@ -73,4 +73,16 @@ def test_a_delta_leaves_out_those_who_left_for_an_ignorable_reason():
     )
     deltas = [found.table.filter(like="delta").iloc[0].tolist() for found in (first, second)]
     assert deltas[0] == pytest.approx(deltas[1], rel=1e-4)
-    assert second.estimand.endswith("among everybody, including those past due")
+    assert second.estimand.endswith("(among everybody, including those past due)")
+
+
+def test_an_estimand_function_is_never_quoted_at_another_level():
+    def effect(fit, level=0.95):
+        return sl.contrast(fit, "arm", at={"visit": 4}, level=level)
+
+    options = {"grid": {"response:y": [0.5]}, "level": 0.8}
+    named = sl.sensitivity(MODEL, FRAME, contrast="arm", **options).table
+    found = sl.sensitivity(MODEL, FRAME, estimand=effect, **options).table
+    pd.testing.assert_frame_equal(found[RESULTS], named[RESULTS])
+    with pytest.raises(sl.SelectlikError, match="same level="):
+        sl.sensitivity(MODEL, FRAME, estimand=lambda fit: effect(fit), **options)

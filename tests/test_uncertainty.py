@@ -131,6 +131,15 @@ def test_a_correlation_at_its_boundary_has_a_profile_interval():
     end = fit_with_problems(HECKMAN, frame, fixed={"response:rho": low})
     assert (fit.llf - end.llf, high) == (pytest.approx(CUTOFF, abs=0.005), 1)
     assert np.isfinite(fit.conf_int().filter(like="outcome", axis=0)).all(axis=None)
+    slope = sl.profile(fit, "outcome:x")
+    for value in (slope.conf_low, slope.conf_high):
+        end = fit_with_problems(HECKMAN, frame, fixed={"outcome:x": value})
+        assert fit.llf - end.llf == pytest.approx(CUTOFF, abs=0.01)
+
+
+def test_a_correlations_test_is_on_the_scale_of_its_interval():
+    fit = sl.fit(HECKMAN, selected(0, n=400), robust=True)
+    assert fit.tidy()["p_value"].iloc[-1] == pytest.approx(fit.rho_test.p_value)
 
 
 def test_a_slope_that_runs_away_has_one_finite_end():

@@ -17,7 +17,7 @@ from selectlik.errors import SelectlikError, SelectlikWarning, as_tuple, listing
 from selectlik.inference.intervals import Quantities, interval_columns
 from selectlik.inference.posterior import Posterior, draw_columns
 from selectlik.inference.result import Fit
-from selectlik.inference.wald import POSITIVE, UNBOUNDED, Estimates, Range
+from selectlik.inference.wald import POSITIVE, UNBOUNDED, Estimates, Range, at_level
 from selectlik.model.binding import BoundModel
 from selectlik.model.cell_means import as_reported, blank_records
 from selectlik.model.likelihood import scores_of
@@ -278,7 +278,7 @@ def estimand_table(
         named = listing(str(labels) for (labels, _), gone in zip(rows, lost, strict=True) if gone)
         message = f"Not estimable from these data, and given as NaN: {named}."
         warnings.warn(message, SelectlikWarning, stacklevel=3)
-    return table.assign(**columns)
+    return at_level(table.assign(**columns), level)
 
 
 def average_columns(
@@ -289,13 +289,14 @@ def average_columns(
 
 def _within_range(fit: Source, columns: dict[str, Any], differences: bool) -> dict[str, Any]:
     """A difference of probabilities is between -1 and 1. A mean that is never 0 has no test."""
-    limits = mean_range(fit.bound)
-    if not differences:
-        return columns | {"p_value": np.where(limits.lower == 0, np.nan, columns["p_value"])}
-    width = limits.upper - limits.lower
-    return columns | {
-        end: np.clip(columns[end], -width, width) for end in ("conf_low", "conf_high")
-    }
+    limits, columns = mean_range(fit.bound), dict(columns)
+    if differences:
+        width = float(limits.upper - limits.lower)
+        for end in ("conf_low", "conf_high"):
+            columns[end] = columns[end].clip(-width, width)
+    elif limits.lower == 0:
+        columns["p_value"] = np.full(len(columns["p_value"]), np.nan)
+    return columns
 
 
 def mean_range(bound: BoundModel) -> Range:
@@ -322,8 +323,10 @@ def estimates_of(fit: Fit, rows: Rows, differences: bool) -> Estimates:
     )
     estimate = estimable_values(fit, averages)
     if "boundary" in fit.problems:
-        for edge in (limits.lower, limits.upper):
-            estimate[~gradients.any(1) & (np.abs(estimate - edge) < _AT_EDGE)] = edge
+        constant = ~gradients.any(axis=1)
+        for edge in (float(limits.lower), float(limits.upper)):
+            near = abs(estimate - edge) < _AT_EDGE
+            estimate[constant & near] = edge
     variances = [a.variance(fit, gradient) for a, gradient in zip(averages, gradients, strict=True)]
     df: Any = fit.df
     if uncertainty.variance_moves is not None:

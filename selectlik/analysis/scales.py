@@ -129,7 +129,8 @@ class Scales:
             return np.stack([events.happened, events.at_risk]).sum(1) @ weights_of(piece)
 
         happened, at_risk = cohort_sum(self.bound, counts)
-        return _regression(self.bound, which).link.quantile((happened + 0.5) / (at_risk + 1))
+        rate = (happened + 0.5) / (at_risk + 1)
+        return float(_regression(self.bound, which).link.quantile(rate))
 
     def _term_sd(self, which: int, term: Any) -> float:
         """Over the cells where its outcome was seen."""

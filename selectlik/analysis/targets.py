@@ -1,6 +1,7 @@
 """The one number that an analysis follows from fit to fit."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -86,6 +87,8 @@ class Tracker:
     def has_null(self, fit: Fit) -> bool:
         """Whether 0 is a value to compare with."""
         own = self.target
+        if np.all(self.estimates(fit)[1].range.lower == 0):
+            return False
         return any((own.contrast, own.parameter, own.effect, own.estimand, self._effect(fit)))
 
     def _effect(self, fit: Fit) -> str | None:
@@ -167,7 +170,7 @@ class Tracker:
         """The estimand's row, with the interval and the test that its own table would have."""
         target = self.target
         if target.estimand is not None:
-            return self._from_table(target.estimand(fit))[1]
+            return self._from_table(_table_at(target.estimand, fit, level))[1]
         if target.parameter is not None:
             (place,) = fit.bound.parameters.locate({target.parameter: 0})
             row = fit.tidy(level=level).iloc[place]
@@ -209,4 +212,17 @@ class Tracker:
             f" {'and' if k else 'at'} {key} {str(value).removesuffix(' 00:00:00')}"
             for k, (key, value) in enumerate(labels.items())
         )
-        return subject + where + f" among {among}" * bool(among)
+        return subject + where + f" (among {among})" * bool(among)
+
+
+def _table_at(estimand: Callable[..., pd.DataFrame], fit: Fit, level: float) -> pd.DataFrame:
+    """A user's table, from a function that is told the level if it takes one."""
+    arguments = inspect.signature(estimand).parameters
+    takes_level = "level" in arguments or any(a.kind == a.VAR_KEYWORD for a in arguments.values())
+    table = estimand(fit, level=level) if takes_level else estimand(fit)
+    if (found := getattr(table, "attrs", {}).get("level", level)) != level:
+        raise SelectlikError(
+            f"estimand= gives intervals at level {found:g}, and this analysis is at {level:g}. "
+            "Give both the same level=."
+        )
+    return table

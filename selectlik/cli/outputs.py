@@ -42,8 +42,8 @@ def summary_of(result: Source | Sensitivity, estimands: Estimands) -> str:
 
 def _of_grid(result: Sensitivity) -> dict[str, Any]:
     tables = {"table": result.table, "tipping": result.tipping, "worst_case": result.worst_case}
-    names = ("conclusion", "estimand", "null", "at_random", "estimate_range", "interval_union")
-    names += ("primary", "note", "held")
+    names = ["conclusion", "estimand", "null", "at_random", "estimate_range", "interval_union"]
+    names += ["primary", "note", "held"]
     return {
         "converged": result.converged,
         "sensitivity": {name: getattr(result, name) for name in (*names, "problems")}

@@ -27,8 +27,8 @@ def _extended(
     participant, or within each visit. Its values are copies of other rows', so types do not change.
     """
     panel, frame = covariates.panel, covariates.panel.frame
-    indices = np.indices(panel.rows.shape)
-    row_visit, row_participant = panel.by_row(indices[0]), panel.by_row(indices[1])
+    visit_of, participant_of = np.mgrid[: len(panel.rows), : len(panel.ids)]
+    row_visit, row_participant = panel.by_row(visit_of), panel.by_row(participant_of)
     columns = []
     for name, column in frame.items():
         sources = np.full(len(visits), -1)

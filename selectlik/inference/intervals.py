@@ -32,7 +32,8 @@ def interval_columns(fit: Fit, quantities: Quantities, level: float) -> dict[str
     """The columns of an estimand table."""
     estimates = quantities(fit)
     columns = wald_columns(estimates, level)
-    usable = np.isfinite(estimates.stretched()).all(0) & (estimates.error > 0)
+    centre, spread = estimates.stretched()
+    usable = np.isfinite(centre + spread) & (spread > 0)
     if not (fit.profiled and usable.any()):
         return columns
     walks = [fit.profile_walk(name, level) for name in fit.profiled]
@@ -66,12 +67,17 @@ def _preferred(
     agree = (abs(low - wald["conf_low"]) <= tolerance) & (
         abs(high - wald["conf_high"]) <= tolerance
     )
-    if np.isnan([low, high])[:, rows].any():
+    if (np.isnan(low) | np.isnan(high))[rows].any():
         message = (
             f"A fit along the profile of {listing(names)} failed, so an interval's end is NaN."
         )
         warnings.warn(message, SelectlikWarning, stacklevel=2)
-    profile = {"method": PROFILE, "conf_low": low, "conf_high": high, "p_value": p_value}
+    profile: dict[str, Any] = {
+        "method": PROFILE,
+        "conf_low": low,
+        "conf_high": high,
+        "p_value": p_value,
+    }
     return wald | {k: np.where(rows & ~agree, column, wald[k]) for k, column in profile.items()}
 
 
@@ -105,6 +111,7 @@ def along_profiles(
         curve = np.maximum.accumulate(np.clip(curve[~np.isnan(curve)], -1e300, 1e300))
         target = signs[side].item() * null[row]
         distances[row] = np.interp(target, curve, np.append(0, quantiles)[: len(curve)])
+    distances[np.isnan(low) | np.isnan(high)] = np.nan
     return low, high, two_sided_p(distances)
 
 
@@ -142,9 +149,11 @@ def _branch_reach(
     # The signed root of the fall is nearly straight, so it interpolates well.
     falls = np.maximum(summit - np.array([fit.llf for fit in fits]), 0)
     roots = np.sign(places - branch.centre) * np.sqrt(2 * falls)
-    centres, spreads = np.moveaxis([quantities(fit).stretched() for fit in fits], 1, 0)
+    stretched = np.array([quantities(fit).stretched() for fit in fits])
+    centres, spreads = stretched[:, 0], stretched[:, 1]
     # A quantity that is at its edge in some fit has no error there.
-    lost, spreads = np.isnan(centres).any(0), np.nan_to_num(spreads, posinf=0)
+    spreads, rows = np.nan_to_num(spreads, posinf=0), centres.shape[1]
+    lost = np.isnan(centres).any(axis=0)
     centres = np.nan_to_num(centres, posinf=1e100, neginf=-1e100)
     nodes = np.column_stack([roots, centres, spreads])
     points = [nodes]
@@ -153,11 +162,11 @@ def _branch_reach(
         points.append(PchipInterpolator(places, nodes)(between))
     for side, (last, before) in {-1: (0, 1), 1: (-1, -2)}.items():
         if branch.stops[side] == FELL and len(branch.outwards(side)) > 1:
-            points.append(_continued(nodes[last], nodes[before], len(lost)))
+            points.append(_continued(nodes[last], nodes[before], rows))
     root, *columns = np.vstack(points).T
     left = quantiles[:, None] ** 2 - root**2 - walk.distance(summit) ** 2
     margins, reach = np.sqrt(np.maximum(left, 0)), np.empty((2, *widening.shape))
-    for row, (centre, spread) in enumerate(zip(columns, columns[len(lost) :], strict=False)):
+    for row, (centre, spread) in enumerate(zip(columns, columns[rows:], strict=False)):
         margin = np.where(left >= 0, margins * spread * widening[:, row, None], -np.inf)
         reach[:, :, row] = (margin - centre).max(1), (margin + centre).max(1)
     for side in (-1, 1):

@@ -11,6 +11,7 @@ from scipy import optimize
 from selectlik.errors import SelectlikError, SelectlikWarning
 from selectlik.inference.assembly import Method, assemble
 from selectlik.inference.diagnosis import Findings
+from selectlik.inference.mar import current_dependence
 from selectlik.inference.refits import Refit, Refitter
 from selectlik.inference.result import Fit
 from selectlik.inference.wald import Range, critical_value
@@ -92,6 +93,8 @@ class ProfileWalk:
     refitter: Refitter
     axis: _Axis
     small_sample: bool
+    #: Whether each point needs the search for other maxima, over a dependence that is left free.
+    searches: bool
     branches: list[Branch] = field(default_factory=list)
     tried: list[tuple[float, float, bool]] = field(default_factory=list)
     _ends: dict[float, tuple[float, float]] = field(default_factory=dict)
@@ -111,7 +114,10 @@ class ProfileWalk:
             max(llf for llf, _ in maxima),
             fit.uncertainty.variance_moves is not None,
         )
-        walk = cls(name, top, refitter, axis, small_sample)
+        free = current_dependence(fit.bound).keys() - refitter.setup.fixed.keys()
+        irregular = bool(fit.other_maxima) or "boundary" in fit.problems
+        searches = bool(free) and (irregular or name not in fit.profiled)
+        walk = cls(name, top, refitter, axis, small_sample, searches)
         error = fit.bse[name] * axis.slope(value)
         for llf, params in maxima:
             if walk.distance(llf) < depth or params is fit.working_params:
@@ -145,9 +151,9 @@ class ProfileWalk:
         found = self.refitter.afresh({self.name: self.axis.value(start := np.clip(centre, -2, 2))})
         branch = Branch(start, {start: self._noted(start, found)})
         for place in np.linspace(start, centre, int(abs(centre - start)) + 2)[1:]:
-            if (found := self._at(place, branch.maximum)) is None:
+            if (steeper := self._at(place, branch.maximum)) is None:
                 break
-            branch = Branch(place, {place: found})
+            branch = Branch(place, {place: steeper})
         return branch
 
     def _noted(self, position: float, found: Refit) -> Refit:
@@ -158,8 +164,12 @@ class ProfileWalk:
         return found
 
     def _at(self, position: float, near: Refit) -> Refit | None:
+        values = {self.name: self.axis.value(position)}
         try:
-            found = self.refitter.near({self.name: self.axis.value(position)}, near)
+            found = self.refitter.near(values, near)
+            if self.searches:
+                other = replace(self.refitter, totals=near.totals).afresh(values)
+                found = max(found, other, key=lambda refit: (refit.fit.converged, refit.fit.llf))
         except SelectlikError:
             return None
         return found if self._noted(position, found).fit.converged else None

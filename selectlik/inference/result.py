@@ -16,7 +16,7 @@ from selectlik.inference.derived import derive, range_of
 from selectlik.inference.hardware import Hardware
 from selectlik.inference.threshold_report import RhoTest, ThresholdReport
 from selectlik.inference.uncertainty import Uncertainty
-from selectlik.inference.wald import Estimates, Range, critical_value, wald_columns
+from selectlik.inference.wald import Estimates, Range, at_level, critical_value, wald_columns
 from selectlik.model.binding import BoundModel
 from selectlik.model.selection import SelectionModel
 from selectlik.numerics.warning_filters import keeping_filters
@@ -197,9 +197,9 @@ class Fit:
         )
         columns = {name: np.where(others, along[name], wald[name]) for name in wald}
         table = pd.DataFrame(with_dependence_rows(self, columns, level), self.params.index)
-        table.insert(3, "statistic", (self.params / self.bse).where(table["p_value"].notna()))
+        table.insert(3, "statistic", self.estimates().statistic())
         table.insert(4, "p_value", table.pop("p_value"))
-        return table.rename_axis("term").reset_index()
+        return at_level(table.rename_axis("term").reset_index(), level)
 
     def warn_if_arbitrary(self, what: str) -> None:
         doubts = [] if self.converged else [f"These {what} come from a fit that did not converge."]

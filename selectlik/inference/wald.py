@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from selectlik.errors import SelectlikError, is_number
@@ -67,6 +68,12 @@ class Range:
 UNBOUNDED, POSITIVE, PROBABILITY = Range(), Range(0.0, np.inf), Range(0.0, 1.0)
 
 
+def at_level(table: pd.DataFrame, level: float) -> pd.DataFrame:
+    """With a note of its intervals' level, so that no analysis can quote them at another."""
+    table.attrs["level"] = level
+    return table
+
+
 def range_named(method: object) -> Range:
     """That of a table's row, as far as the name of its method tells."""
     ranges = POSITIVE, PROBABILITY, Range(-1.0, 1.0)
@@ -85,6 +92,13 @@ class Estimates(NamedTuple):
     def stretched(self) -> tuple[np.ndarray, np.ndarray]:
         return self.range.stretch(self.estimate), self.error * self.range.slope(self.estimate)
 
+    @np.errstate(all="ignore")
+    def statistic(self) -> np.ndarray:
+        """For a value of 0, on the interval's own scale. NaN unless 0 is inside the range."""
+        centre, spread = self.stretched()
+        null = self.range.stretch(0.0)
+        return np.where(np.isfinite(null), (centre - null) / spread, np.nan)
+
 
 @np.errstate(all="ignore")
 def wald_columns(estimates: Estimates, level: float) -> dict[str, Any]:
@@ -96,7 +110,7 @@ def wald_columns(estimates: Estimates, level: float) -> dict[str, Any]:
     # At an edge the delta method gives no error, which must not pass for certainty.
     at_edge = np.isfinite(estimate) & np.isinf(centre) & ~np.isnan(error)
     ends = [np.where(at_edge, limits.lower, ends[0]), np.where(at_edge, limits.upper, ends[1])]
-    p_value = np.where(limits.lower == 0, np.nan, two_sided_p(np.divide(estimate, error), df))
+    p_value = two_sided_p(estimates.statistic(), df)
     kind = np.where(np.isfinite(np.inf if df is None else df), "t", "Wald")
     method = np.where(np.isnan(ends[0]), "", np.strings.add(kind, limits.suffix))
     columns = dict(zip(ESTIMAND_COLUMNS, (estimate, error, *ends, p_value), strict=True))
