@@ -106,7 +106,7 @@ def sensitivity(
         problems=problems,
         scales=_scales_text(ratios, difference),
         held={name: value for name, value in held.items() if name not in first},
-        primary=primary and tracker.columns(primary, level),
+        primary=tracker.columns(primary, level) if primary else None,
         note=reference.note,
         estimated=tuple(bound.parameters.names[place] for place in refitter.setup.dependence),
     )

@@ -165,10 +165,12 @@ def fit_many(model: SelectionModel, data: Iterable[Any], **options: Any) -> Repl
             fit, tracker = assemble(refitter.setup, findings, refitter.method), Tracker(target)
             if not follows:
                 return Replicate.of(fit)
-            estimate, error, *_ = tracker.estimates(fit)[1]
+            estimates = tracker.estimates(fit)[1]
         except SelectlikError as error:
             return Replicate.refused(error)
-        return Replicate.of(fit).with_estimand(tracker.title(fit), estimate.item(), error.item())
+        return Replicate.of(fit).with_estimand(
+            tracker.title(fit), estimates.estimate.item(), estimates.error.item()
+        )
 
     found = []
     with progress_bar("Fitting", rest.get("progress"), None) as bar:

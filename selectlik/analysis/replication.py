@@ -50,9 +50,10 @@ class Replicator:
             return seen
         events, rng = response.regressions[0].events, np.random.default_rng([self.seed, k])
         real, last = last_marked(self.bound.outcomes.seen), last_marked(seen)
-        for t in np.flatnonzero(events.leaving & events.happened.any(1)):
+        for t in np.flatnonzero(events.leaving & events.happened.any(1)).tolist():
             leavers = self.bound.panel.due[t] & (last == t - 1)
-            last[leavers] = rng.choice(real[events.happened[t]], leavers.sum())
+            exits: np.ndarray = real[events.happened[t]]
+            last[leavers] = exits[rng.choice(len(exits), int(leavers.sum()))]
         return seen & (np.arange(len(seen))[:, None] <= last)
 
     @cached_property
