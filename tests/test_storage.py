@@ -53,6 +53,16 @@ def test_files_of_format_1_still_open():
         assert "Converged" in loaded.summary()
 
 
+def test_a_file_of_format_2_still_opens():
+    expected = json.loads((SAVED / "2.json").read_text())
+    loaded = sl.load(SAVED / "2_fit.selectlik")
+    assert loaded.params.to_dict() == pytest.approx(expected["params"])
+    assert loaded.bse.to_dict() == pytest.approx(expected["bse"])
+    row = sl.contrast(loaded, "arm").iloc[-1][list(expected["contrast"])]
+    assert row.to_dict() == pytest.approx(expected["contrast"], rel=1e-4)
+    assert (loaded.information, loaded.profiled) == ("small-sample", ("response:y",))
+
+
 def test_a_fit_of_format_1_is_the_same_when_saved_again(tmp_path):
     old = sl.load(SAVED / "1_fit.selectlik")
     sl.save(old, tmp_path / "fit")

@@ -11,11 +11,13 @@ from scipy import optimize
 from selectlik.errors import SelectlikError, SelectlikWarning
 from selectlik.inference.assembly import Method, assemble
 from selectlik.inference.diagnosis import Findings
+from selectlik.inference.estimates import describe, fitted_spreads
 from selectlik.inference.mar import current_dependence
 from selectlik.inference.refits import Refit, Refitter
 from selectlik.inference.result import Fit
 from selectlik.inference.wald import Range, critical_value
 from selectlik.numerics.precision import in_float64
+from selectlik.responses.bound_events import BoundEvents
 
 #: Distances are square roots of twice the fall in log-likelihood. A walk goes as far as p = 0.0001.
 DEPTH = 3.9
@@ -108,7 +110,7 @@ class ProfileWalk:
         inside = np.clip(value, *limits.shrink(np.array([-1, 1]) * _EDGE))
         refitter = Refitter.like(fit, {name: inside if np.isfinite(limits.upper) else value})
         refitter = replace(refitter, tolerated_error=_TOLERATED_ERROR)
-        size = fit.bound.dependence.get(place)
+        size = _natural_size(fit, place)
         axis = _axis_of(limits, size, value, refitter.totals.compiles_rule)
         top, small_sample = (
             max(llf for llf, _ in maxima),
@@ -196,9 +198,9 @@ class ProfileWalk:
             if (ahead := float(np.clip(here + side * step, *axis.edges))) == here:
                 return OPEN
             found, before = self._at(ahead, near), self.distance(near.fit.llf)
-            aim = _NEAR_STEP if before < 1.9 else _FAR_STEP
+            aim = _NEAR_STEP if before < 2.3 else _FAR_STEP
             covered = np.inf if found is None else abs(self.distance(found.fit.llf) - before)
-            if covered > 2 * aim and halvings < _MOST_HALVINGS:
+            if covered > 1.6 * aim and halvings < _MOST_HALVINGS:
                 step, halvings = step / 2, halvings + 1
                 continue
             # Near a limit the response is a step, which is as far as any fit can go.
@@ -267,6 +269,17 @@ class ProfileWalk:
         findings = Findings(found.point, [], [], found.fit.integration, found.totals)
         method = Method(reml=found.fit.reml, as_mmrm=False)
         return assemble(found.setup, findings, method, checks_data=False)
+
+
+def _natural_size(fit: Fit, place: int) -> float | None:
+    """A slope's, by the fitted SD, since the starting one varies with how the data are given."""
+    bound, size = fit.bound, fit.bound.dependence.get(place)
+    if size is None or not isinstance(bound.response, BoundEvents):
+        return size
+    natural, matrices = describe(bound, fit.theta)[1]
+    if matrices is None or not np.isfinite(matrices).all():
+        return size
+    return size * bound.calibration.spread / fitted_spreads(bound, natural, matrices)[0]
 
 
 def _axis_of(limits: Range, size: float | None, estimate: float, adaptive: bool) -> _Axis:
