@@ -6,6 +6,7 @@ import pytest
 import selectlik as sl
 from selectlik.data.sampling import Sampling
 from selectlik.model.binding import bind
+from selectlik.storage.encoding import decode, encode
 from selectlik.storage.version_1 import bind_version_1
 from tests.cohorts import model, trial
 
@@ -72,7 +73,8 @@ def test_a_file_in_format_1_keeps_the_values_that_it_was_fitted_with():
     clean = FRAME.assign(on_drug=FRAME["treated"], base=FRAME["base"].mask(FRAME["id"] == 1, 999))
     saved = clean.assign(on_drug=ON_DRUG["on_drug"], base=clean["base"].mask(MISSED, -999))
     formula = "y ~ base + C(on_drug)"
-    found = bind_version_1(model(formula), saved, Sampling())
+    encoded = encode(model(formula), {})
+    found, _ = bind_version_1(encoded, lambda part: decode(part, {}, None), saved, Sampling())
     right = bind(model(formula, real_values="base"), clean)
     assert found.parameters.names == right.parameters.names
     np.testing.assert_array_equal(design(found), design(right))

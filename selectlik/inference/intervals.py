@@ -33,7 +33,7 @@ def interval_columns(fit: Fit, quantities: Quantities, level: float) -> dict[str
     estimates = quantities(fit)
     columns = wald_columns(estimates, level)
     centre, spread = estimates.stretched()
-    usable = np.isfinite(centre + spread) & (spread > 0)
+    usable = np.isfinite(centre) & np.isfinite(spread) & (spread > 0)
     if not (fit.profiled and usable.any()):
         return columns
     walks = [fit.profile_walk(name, level) for name in fit.profiled]

@@ -92,9 +92,9 @@ def far_stops_for(bound: BoundModel, adaptive: bool) -> np.ndarray:
 def _limit(
     climber: Climber, theta: np.ndarray, place: int, size: float, far_stops: np.ndarray, best: float
 ) -> list[Point]:
-    """The maximum at the boundary beyond `theta`, unless it is implausible.
+    """The maximum at the boundary beyond `theta`, if it is higher than the `best`.
 
-    Nearly every profile ends on a slight rise, which says nothing if it is far below the `best`.
+    Nearly every profile ends on a slight rise. Intervals follow a lower one without this.
     """
     if not len(far_stops := far_stops[far_stops > theta[place] / size]):
         return []
@@ -104,7 +104,9 @@ def _limit(
             return []
         reached = climber.steepened(theta, place, stop * size)
         theta, value, rising = reached.theta, reached.value, reached.value > value
-    return [climber.climb(theta)] if rising and value > best - _PLAUSIBLE else []
+    if not (rising and value > best - _PLAUSIBLE):
+        return []
+    return [limit] if (limit := climber.climb(theta)).value > best else []
 
 
 def leaves_sign_open(stop: Stop, summit: Point) -> bool:
