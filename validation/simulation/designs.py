@@ -146,7 +146,7 @@ DESIGNS = {
         cohorts.gaussian_gaps,
         repeated(MEANS, sl.Nonresponse("~ y")),
         (*LAST_VISIT, parameter("response:y", 0.6)),
-        replicates=500,
+        replicates=200,
     ),
     "binary_gaps": Design(
         "Gaps in a binary outcome",
